@@ -1,0 +1,5 @@
+"""The engine's one exception for a fault in what the user gave it."""
+
+
+class InputError(ValueError):
+    """The message names the cause, and is shown without a traceback."""
