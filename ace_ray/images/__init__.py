@@ -1,0 +1,23 @@
+"""From what is on a user's disk to decoded pixels and splits. Needs neither torch nor Ray.
+
+survey -> decode_entries -> check -> make_splits
+"""
+
+from ace_ray.images.catalogue import Catalogue
+from ace_ray.images.findings import Findings, check
+from ace_ray.images.pixels import Decoded, decode, decode_entries
+from ace_ray.images.sources import survey
+from ace_ray.images.splits import DEFAULT_SHARES, Splits, make_splits
+
+__all__ = [
+    "DEFAULT_SHARES",
+    "Catalogue",
+    "Decoded",
+    "Findings",
+    "Splits",
+    "check",
+    "decode",
+    "decode_entries",
+    "make_splits",
+    "survey",
+]

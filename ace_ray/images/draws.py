@@ -1,0 +1,113 @@
+"""Seeded, stratified draws that keep copies of a picture, and groups, together.
+
+An image's chance follows from its position in its class, never from its name or its bytes.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+
+def shuffled(size: int, *key: int) -> np.ndarray:
+    """A permutation from PCG64's raw stream, which NumPy keeps the same in every version."""
+    return np.argsort(np.random.PCG64(key).random_raw(size))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pool:
+    """Images to draw from, in canonical order."""
+
+    rows: np.ndarray
+    labels: np.ndarray
+    units: np.ndarray  # Images with the same number must stay together.
+    classes: int
+    grouped: bool
+
+    def __getitem__(self, mask: np.ndarray) -> Self:
+        return type(self)(
+            rows=self.rows[mask],
+            labels=self.labels[mask],
+            units=self.units[mask],
+            classes=self.classes,
+            grouped=self.grouped,
+        )
+
+    def images_per_class(self) -> np.ndarray:
+        return np.bincount(self.labels, minlength=self.classes)
+
+    def units_per_class(self) -> np.ndarray:
+        cells = pd.unique(self.units * self.classes + self.labels)
+        return np.bincount(cells % self.classes, minlength=self.classes)
+
+
+def link(pictures: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """For each image, the first image that a chain of shared pictures and groups leads to.
+
+    Both arguments are codes from 0; a negative group is none.
+    """
+    parts = pictures
+    if (grouped := groups >= 0).any():
+        # SciPy is slow to import, and most sources have no groups.
+        from scipy.sparse import coo_array, csgraph
+
+        first_group = pictures.max() + 1
+        nodes = first_group + groups.max() + 1
+        edges = (pictures[grouped], first_group + groups[grouped])
+        graph = coo_array((np.ones(grouped.sum()), edges), shape=(nodes, nodes))
+        parts = csgraph.connected_components(graph, directed=False)[1][pictures]
+    first = np.full(parts.max(initial=0) + 1, len(parts))
+    np.minimum.at(first, parts, np.arange(len(parts)))
+    return first[parts]
+
+
+def draw_images(pool: Pool, wanted: np.ndarray, key: tuple[int, ...]) -> np.ndarray:
+    """A mask of `wanted[c]` images of each class c, with no regard for units."""
+    drawn = np.zeros(len(pool.rows), dtype=bool)
+    by_class = np.split(np.argsort(pool.labels, kind="stable"), pool.images_per_class().cumsum())
+    for label, members in enumerate(by_class[:-1]):
+        drawn[members[shuffled(len(members), *key, label)[: wanted[label]]]] = True
+    return drawn
+
+
+def draw_units(pool: Pool, wanted: np.ndarray, spare: int, key: tuple[int, ...]) -> np.ndarray:
+    """A mask of whole units with about `wanted[c]` images of class c, leaving it `spare` units."""
+    if not pool.grouped:
+        # Copies follow their first, so making or editing one moves no unrelated image.
+        drawn = draw_images(pool, wanted, key)[link(pool.units, np.array([-1]))]
+        missed = np.abs(pool[drawn].images_per_class() - wanted)
+        if (missed <= wanted / 2).all() and (
+            pool[~drawn].units_per_class()[wanted > 0] >= spare
+        ).all():
+            return drawn
+    return _draw_greedily(pool, wanted, spare, key)
+
+
+def _draw_greedily(pool: Pool, wanted: np.ndarray, spare: int, key: tuple[int, ...]) -> np.ndarray:
+    """Visits units at random, and takes each that brings its classes nearer to what is wanted."""
+    units = np.unique(pool.units, return_inverse=True)[1]
+    cells, sizes = np.unique(units * pool.classes + pool.labels, return_counts=True)
+    starts = np.searchsorted(cells // pool.classes, np.arange(units.max() + 2)).tolist()
+    contents = list(zip((cells % pool.classes).tolist(), sizes.tolist(), strict=True))
+    goal, lacking, left = wanted.tolist(), wanted.tolist(), pool.units_per_class().tolist()
+    weight = (1 / np.maximum(wanted, 1) ** 2).tolist()  # Errors count relative to the class.
+    taken = [False] * (len(starts) - 1)
+    order = shuffled(len(taken), *key).tolist()
+    for last_resort in (False, True):  # A class whose every unit is too large still needs one.
+        for unit in order:
+            content = contents[starts[unit] : starts[unit + 1]]
+            if last_resort:
+                helps = any(0 < lacking[label] == goal[label] for label, _ in content)
+            else:
+                helps = sum(n * (2 * lacking[c] - n) * weight[c] for c, n in content) > 0
+            if helps and not taken[unit] and all(left[label] > spare for label, _ in content):
+                taken[unit] = True
+                for label, size in content:
+                    lacking[label] -= size
+                    left[label] -= 1
+                if max(lacking) <= 0:
+                    break
+        if not any(0 < short == full for short, full in zip(lacking, goal, strict=True)):
+            break
+    return np.array(taken)[units]

@@ -1,0 +1,143 @@
+"""Train, validation, test and calibration splits, as row positions in an index."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ace_ray.errors import InputError
+from ace_ray.images.draws import Pool, draw_images, draw_units, link
+from ace_ray.images.wording import count, some
+
+DEFAULT_SHARES = {"train": 0.7, "val": 0.1, "test": 0.15, "calibration": 0.05}
+BORROWED_CALIBRATION = 2500  # The size of the ACE thesis's calibration set.
+
+# Of two splits that share a picture or a group, the later gives it up. So test changes no other.
+_PRECEDENCE = ("train", "calibration", "val", "test")
+_TEST, _VAL, _CALIBRATION = range(3)  # Each draw has its own random stream.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Splits:
+    """Ascending row positions. Disjoint, but calibration is part of train if none is held out."""
+
+    train: np.ndarray
+    val: np.ndarray
+    test: np.ndarray
+    calibration: np.ndarray
+    val_redrawn: bool  # Whether each repeat has other validation images.
+
+
+def make_splits(
+    index: pd.DataFrame,
+    classes: Sequence[str],
+    *,
+    shares: Mapping[str, float] | None,
+    repeat: int,
+    resplit: bool,
+    seed: int,
+) -> Splits:
+    """Pools and splits by `shares`. With None, keeps the source's splits and carves the rest.
+
+    `resplit` always pools, since a source's own test split cannot be redrawn.
+    """
+    sound = (index["error"] == "").to_numpy(dtype=bool)
+    pictures, groups = _codes(index)
+    given = {} if shares or resplit else _own_splits(index, sound, pictures, groups)
+    rows = given.pop("train") if given else np.flatnonzero(sound)
+    shares = shares or DEFAULT_SHARES
+    if min(shares.get(name, 0) for name in ("train", "val", "test")) <= 0:
+        raise InputError("data.split needs a share above 0 for each of train, val and test.")
+    pool = Pool(
+        rows=rows,
+        labels=index["label"].to_numpy(dtype=np.int64)[rows],
+        units=link(pictures[rows], groups[rows]),
+        classes=len(classes),
+        grouped=bool((groups[rows] >= 0).any()),
+    )
+    sizes = pool.images_per_class()
+    missing = [name for name in ("test", "val") if name not in given]
+    _refuse_small_classes(pool, classes, ["train", *reversed(missing)], own=bool(given))
+
+    for step, name in enumerate(missing):
+        key = (seed, _TEST, repeat if resplit else 0) if name == "test" else (seed, _VAL, repeat)
+        wanted = np.maximum(_rounded(sizes * shares[name]), sizes > 0)
+        drawn = draw_units(pool, wanted, len(missing) - step, key)
+        if not drawn.any():
+            raise InputError(f"The groups are too few to hold any out for {name}.")
+        given[name], pool = pool.rows[drawn], pool[~drawn]
+
+    if "calibration" not in given:
+        key = (seed, _CALIBRATION, repeat)
+        drawn = draw_units(pool, _rounded(sizes * shares.get("calibration", 0)), 1, key)
+        if (pool[drawn].images_per_class() > 0)[sizes > 0].all():
+            given["calibration"], pool = pool.rows[drawn], pool[~drawn]
+        else:
+            wanted = np.ceil(pool.images_per_class() * BORROWED_CALIBRATION / len(pool.rows))
+            given["calibration"] = pool.rows[draw_images(pool, wanted.astype(np.int64), key)]
+    return Splits(train=pool.rows, **given, val_redrawn="val" in missing)
+
+
+def leaking(index: pd.DataFrame) -> np.ndarray:
+    """A mask of the images that the source's own splits must do without."""
+    sound = (index["error"] == "").to_numpy(dtype=bool)
+    leaks = sound & (index["split"] != "").to_numpy(dtype=bool)
+    for rows in _without_leaks(index, sound, *_codes(index)).values():
+        leaks[rows] = False
+    return leaks
+
+
+def _codes(index: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    groups = np.where(index["group"] == "", -1, pd.factorize(index["group"])[0])
+    return pd.factorize(index["pixel_digest"])[0], groups
+
+
+def _without_leaks(
+    index: pd.DataFrame, sound: np.ndarray, pictures: np.ndarray, groups: np.ndarray
+) -> dict[str, np.ndarray]:
+    kept = {}
+    taken = np.zeros(len(index), dtype=bool)
+    for name in _PRECEDENCE:
+        if (members := sound & (index["split"] == name).to_numpy(dtype=bool)).any():
+            members &= ~np.isin(pictures, pictures[taken])
+            members &= ~np.isin(groups, groups[taken & (groups >= 0)])
+            kept[name] = np.flatnonzero(members)
+            taken |= members
+    return kept
+
+
+def _own_splits(
+    index: pd.DataFrame, sound: np.ndarray, pictures: np.ndarray, groups: np.ndarray
+) -> dict[str, np.ndarray]:
+    given = _without_leaks(index, sound, pictures, groups)
+    advice = "Set data.split to pool the images and split them anew."
+    if given and "train" not in given:
+        raise InputError(f"The source has {' and '.join(given)} but no train split. {advice}")
+    if emptied := [name for name, rows in given.items() if not len(rows)]:
+        raise InputError(
+            f"Every image of the source's {emptied[0]} split shares its picture or its group with "
+            f"another split. {advice}"
+        )
+    if "test" not in given and "val" in given:
+        given["test"] = given.pop("val")
+    return given
+
+
+def _refuse_small_classes(pool: Pool, classes: Sequence[str], parts: list[str], own: bool) -> None:
+    units = pool.units_per_class()
+    # A class that a source's train split lacks is reported, and keeps its label.
+    small = np.flatnonzero((units < len(parts)) & ((units > 0) | (not own)))
+    if len(small):
+        noun = "group" if pool.grouped else "distinct image"
+        raise InputError(
+            f"Too small to split: {some(f'{classes[c]} ({count(units[c], noun)})' for c in small)}. "
+            f"A class needs {len(parts)}{' in train' if own else ''}, one for each of "
+            f"{', '.join(parts)}. Add images, or remove the class."
+        )
+    if np.count_nonzero(units) < 2:
+        raise InputError("The train split holds only one class. A classifier needs two or more.")
+
+
+def _rounded(sizes: np.ndarray) -> np.ndarray:
+    return np.floor(sizes + 0.5).astype(np.int64)
