@@ -1,0 +1,79 @@
+"""Faster ways to compute the same model, chosen by hardware and architecture, never by a clock."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from ace_ray.recipe import Precision
+from ace_ray.training.evaluating import laid_out
+from ace_ray.training.small_maps import trimmed
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fast:
+    device: torch.device
+    layout: torch.memory_format
+    dtype: torch.dtype
+
+    def autocast(self) -> AbstractContextManager:
+        mixed = self.dtype != torch.float32
+        return torch.autocast(self.device.type, self.dtype if mixed else None, enabled=mixed)
+
+
+@contextmanager
+def sped_up(model: nn.Module, example: Tensor, precision: Precision) -> Iterator[Fast]:
+    """Rewrite `model` for speed, and hand back the standard module afterwards.
+
+    A user's forward may rule a rewrite out, with `view` or by reading a layer's weight, so each
+    one is kept only if the model still gives the same output.
+    """
+    with torch.no_grad():
+        expected = model.eval()(example)
+    dtype = _dtype(model, example.device, precision)
+    layout = torch.contiguous_format
+    with ExitStack() as kept:
+        for rewrite, wanted in (
+            (trimmed(model, example), layout),
+            (_channels_last(model), torch.channels_last),
+        ):
+            with ExitStack() as attempt:
+                attempt.enter_context(rewrite)
+                if _gives(model, laid_out(example, wanted), expected):
+                    kept.enter_context(attempt.pop_all())
+                    layout = wanted
+        yield Fast(device=example.device, layout=layout, dtype=dtype)
+
+
+@contextmanager
+def _channels_last(model: nn.Module) -> Iterator[None]:
+    kernels = [param for param in model.parameters() if param.ndim == 4]
+    for kernel in kernels:
+        kernel.data = kernel.data.clone(memory_format=torch.channels_last)
+    try:
+        yield
+    finally:
+        for kernel in kernels:
+            kernel.data = kernel.data.clone(memory_format=torch.contiguous_format)
+
+
+@torch.no_grad()
+def _gives(model: nn.Module, example: Tensor, expected: Tensor) -> bool:
+    try:
+        output = model(example)
+    except (RuntimeError, ValueError, IndexError):
+        return False
+    return torch.allclose(output, expected, rtol=0, atol=1e-2 * float(expected.abs().max()))
+
+
+def _dtype(model: nn.Module, device: torch.device, precision: Precision) -> torch.dtype:
+    if precision == "float32":
+        return torch.float32
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.bfloat16 if native else torch.float16
+    groups = [conv.groups for conv in model.modules() if isinstance(conv, nn.Conv2d)]
+    pays = torch.cpu._is_avx512_bf16_supported() and set(groups) == {1}
+    return torch.bfloat16 if pays or precision == "mixed" else torch.float32
