@@ -45,6 +45,7 @@ def fit(
     """
     if recipe.epochs == 0:
         return History()
+    model.zero_grad()
     example = sample(val)
     device = example.device
     with (
