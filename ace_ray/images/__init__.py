@@ -4,7 +4,9 @@ survey -> decode_entries -> check -> make_splits
 """
 
 from ace_ray.images.catalogue import Catalogue
+from ace_ray.images.contact import contact_sheet
 from ace_ray.images.findings import Findings, check
+from ace_ray.images.packing import pack
 from ace_ray.images.pixels import Decoded, decode, decode_entries
 from ace_ray.images.sources import survey
 from ace_ray.images.splits import DEFAULT_SHARES, Splits, make_splits
@@ -16,8 +18,10 @@ __all__ = [
     "Findings",
     "Splits",
     "check",
+    "contact_sheet",
     "decode",
     "decode_entries",
     "make_splits",
+    "pack",
     "survey",
 ]

@@ -42,7 +42,7 @@ def list_archive(archive: File, cache: Path) -> list[File]:
 def _unzip(archive: File, stream: IO[bytes], spool: Spool) -> Iterator[File]:
     with zipfile.ZipFile(stream) as zipped:
         members = zipped.infolist()
-        spool.reserve(sum(member.file_size for member in members), len(members))
+        spool.expect(sum(member.file_size for member in members), len(members))
         for member in members:
             name = member.filename
             if not member.flag_bits & _UTF8_NAMES:  # macOS writes UTF-8 and does not say so.
@@ -64,7 +64,7 @@ def _untar(archive: File, stream: IO[bytes], spool: Spool) -> Iterator[File]:
     links: dict[str, str] = {}
     with tarfile.open(fileobj=stream, errors="backslashreplace") as tar:
         for member in tar:
-            spool.reserve(member.size)
+            spool.charge(member.size)
             if not (path := _member_path(archive, member.name)):
                 continue
             if member.isdir():

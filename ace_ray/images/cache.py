@@ -53,15 +53,19 @@ class Spool:
         self._sink, self._holder, self._container = sink, str(holder), container
         self._room = EXPANSION_ALLOWANCE + MAX_EXPANSION * container.length
 
-    def reserve(self, size: int, members: int = 1) -> None:
-        """Call with the declared size before reading a member."""
-        self._room -= size + members * _MEMBER_COST
-        if self._room < 0:
+    def expect(self, size: int, members: int) -> None:
+        """Refuses at once if what a container declares will not fit."""
+        if size + members * _MEMBER_COST > self._room:
             raise InputError(
                 f"{self._container.name} expands to more than {MAX_EXPANSION} times its size plus "
                 f"{EXPANSION_ALLOWANCE >> 20} MiB, which is the limit. If you trust it, unpack it "
                 "yourself and give the folder."
             )
+
+    def charge(self, size: int) -> None:
+        """Counts a member against the limit."""
+        self.expect(size, 1)
+        self._room -= size + _MEMBER_COST
 
     def add(self, path: str, content: IO[bytes] | bytes) -> File:
         stream = io.BytesIO(content) if isinstance(content, bytes) else content

@@ -3,7 +3,9 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +15,7 @@ import pandas as pd
 from ace_ray.errors import InputError
 from ace_ray.images.cache import digest, with_digests
 from ace_ray.images.draws import shuffled
-from ace_ray.images.files import File
+from ace_ray.images.files import File, read_many
 from ace_ray.images.wording import count, some
 
 MAX_FILE_BYTES = 1 << 30
@@ -32,7 +34,7 @@ class Catalogue:
     entries: pd.DataFrame
     notes: list[str]
 
-    @property
+    @cached_property
     def digest(self) -> str:
         """Of the content in its order; names and places are left out."""
         columns = ["label", "split", "group", "file_digest"]
@@ -68,6 +70,17 @@ def files_of(entries: pd.DataFrame) -> list[File]:
     return [File(*where, digest=digest) for *where, digest in zip(*columns, strict=True)]
 
 
+def read_surveyed(files: list[File]) -> Iterator[tuple[int, bytes]]:
+    """As `read_many`, making sure that the bytes are those that the catalogue's digest covers."""
+    try:
+        for row, data in read_many(files):
+            if digest(data) != files[row].digest:
+                raise InputError(f"{files[row].path} has changed since it was listed. Run again.")
+            yield row, data
+    except OSError as error:
+        raise InputError(f"An image that was listed cannot be read now: {error}") from error
+
+
 def assemble(samples: list[Sample], reading: Reading, per_class: int | None) -> Catalogue:
     spelling = _spellings(samples, reading.notes)
     classes = sorted(set(spelling.values()))
@@ -76,7 +89,7 @@ def assemble(samples: list[Sample], reading: Reading, per_class: int | None) -> 
         raise InputError(f"{reading.source} holds {found}. A classifier needs two classes or more.")
     positions = {name: position for position, name in enumerate(classes)}
     labels = {written: positions[name] for written, name in spelling.items()}
-    samples = sorted(samples, key=lambda sample: (labels[sample.label], canonical_key(sample)))
+    samples = sorted(_distinct(samples), key=lambda s: (labels[s.label], canonical_key(s)))
     if per_class is not None:
         samples = _thin(samples, labels, per_class)
     files = [sample.file for sample in samples]
@@ -85,7 +98,7 @@ def assemble(samples: list[Sample], reading: Reading, per_class: int | None) -> 
     has_splits = len({sample.split for sample in samples}) > 1
     entries = pd.DataFrame(
         {
-            "name": _distinct([file.path for file in files]),
+            "name": [file.path for file in files],
             "label": np.array([labels[sample.label] for sample in samples], dtype=np.int64),
             "split": [sample.split for sample in samples] if has_splits else "",
             "group": [sample.group for sample in samples],
@@ -98,7 +111,7 @@ def assemble(samples: list[Sample], reading: Reading, per_class: int | None) -> 
             "The source has no test split. Unless data.split is set, its val images serve as the "
             "test set, and validation is drawn from train."
         )
-    return Catalogue(classes=classes, entries=entries, notes=reading.notes)
+    return Catalogue(classes=classes, entries=entries, notes=list(dict.fromkeys(reading.notes)))
 
 
 def canonical_key(sample: Sample) -> tuple[str, ...]:
@@ -165,13 +178,12 @@ def _thin(samples: list[Sample], labels: dict[str, int], per_class: int) -> list
     return [samples[row] for row in sorted(kept)]
 
 
-def _distinct(names: list[str]) -> list[str]:
-    """A table may use one name twice."""
-    if len(set(names)) == len(names):
-        return names
-    seen: Counter[str] = Counter()
-    distinct = []
-    for name in names:
-        seen[name] += 1
-        distinct.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
-    return distinct
+def _distinct(samples: list[Sample]) -> Iterator[Sample]:
+    """Numbers a name that comes again, as it may in a table."""
+    seen: dict[str, int] = {}
+    for sample in samples:
+        path = sample.file.path
+        uses = seen[path] = seen.get(path, 0) + 1
+        if uses > 1:
+            sample = sample._replace(file=sample.file._replace(path=f"{path} ({uses})"))
+        yield sample

@@ -8,7 +8,7 @@ import difflib
 import functools
 import os
 import stat
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -86,17 +86,23 @@ def look_up(uri: str, holder: str, path: str) -> File | None:
     return File(path, "", holder, 0, status.st_size, stamp)
 
 
-def list_folder(uri: str, root: str, *, avoid: Collection[Path] = ()) -> list[File]:
-    """Everything below `root` but clutter and the folders to `avoid`, following links."""
+def list_folder(
+    uri: str,
+    root: str,
+    *,
+    avoid: Collection[Path] = (),
+    skip: Callable[[str], bool] = is_clutter,
+) -> list[File]:
+    """Everything below `root`, through links, but the folders to `avoid` and names to `skip`."""
     if not uri:
         if not Path(root).is_dir():
             raise InputError(f"{root} does not exist.{_suggestion(Path(root))}")
         closed = frozenset(folder.resolve() for folder in (*avoid, Path(root)))
-        return list(_walk(root, "", closed))
+        return list(_walk(root, "", closed, skip))
     found = []
     for info in connect(uri)[0].get_file_info(pyarrow.fs.FileSelector(root, recursive=True)):
         path = info.path.removeprefix(root).lstrip("/")
-        if info.is_file and not any(map(is_clutter, path.split("/"))):
+        if info.is_file and not any(map(skip, path.split("/"))):
             found.append(_remote_file(uri, info, path))
     return found
 
@@ -148,9 +154,11 @@ def _remote_file(uri: str, info: pyarrow.fs.FileInfo, path: str) -> File:
     return File(path, uri, info.path, 0, info.size, f"{info.size} {info.mtime_ns}")
 
 
-def _walk(folder: str, prefix: str, closed: frozenset[Path]) -> Iterator[File]:
+def _walk(
+    folder: str, prefix: str, closed: frozenset[Path], skip: Callable[[str], bool]
+) -> Iterator[File]:
     with os.scandir(folder) as entries:
-        visible = [entry for entry in entries if not is_clutter(entry.name)]
+        visible = [entry for entry in entries if not skip(entry.name)]
     for entry in visible:
         path = prefix + entry.name
         if not path.isprintable() and path != path.encode(errors="replace").decode():
@@ -159,7 +167,7 @@ def _walk(folder: str, prefix: str, closed: frozenset[Path]) -> Iterator[File]:
             yield look_up("", entry.path, path) or File(path)
         elif (real := Path(entry.path).resolve()) not in closed:  # A link may lead back up.
             yield File(f"{path}/")
-            yield from _walk(entry.path, f"{path}/", closed | {real})
+            yield from _walk(entry.path, f"{path}/", closed | {real}, skip)
 
 
 def _suggestion(missing: Path) -> str:

@@ -23,7 +23,7 @@ Folder = tuple[str, ...]
 
 
 class NoClassFolders(InputError):
-    """There are images, but their folders do not label them."""
+    """Folders do not label the images, though a table might."""
 
 
 def split_named(name: str) -> str:
@@ -49,23 +49,31 @@ def read_class_folders(files: list[File], reading: Reading) -> list[Sample]:
     refuse_unreadable(others, (file for group in images.values() for file in group))
     if not images:
         held = f", only {some(sorted(file.path for file in others))}" if others else ""
-        raise InputError(f"{reading.source} holds no images{held}.")
+        raise NoClassFolders(f"{reading.source} holds no images{held}.")
 
     top = _top_folder(list(images))
-    below = {folder[len(top) :]: folder for folder in images if folder[: len(top)] == top}
-    meanings = {below[folder]: meaning for folder, meaning in _meanings(list(below)).items()}
+    meanings = _meanings([folder[len(top) :] for folder in images if len(folder) > len(top)])
     prefix = sum(len(part) + 1 for part in top)
     samples = [
         Sample(File(file.path[prefix:], *file[1:]) if prefix else file, label, split)
         for folder, (label, split) in meanings.items()
-        for file in images[folder]
+        for file in images[top + folder]
     ]
-    loose = sorted(file.path for folder in images.keys() - meanings for file in images[folder])
+    unplaced = images.keys() - {top + folder for folder in meanings}
+    loose = sorted(file.path for folder in unplaced for file in images[folder])
+    empty = _ignored(_empty_folders(files, list(images)), "folder", "without images")
+    # An unlabelled test folder is usual. Elsewhere, so many loose images mean a misread layout.
     if not samples or sum(not split_in(path) for path in loose) > len(samples):
-        _refuse_loose(loose, top, reading)
+        advice = "Give a folder with a subfolder for each class, or a CSV of paths and labels."
+        problem = (
+            f"{reading.source} holds only one class, or images without one: {some(loose, 3)}. "
+            "A classifier needs two classes or more."
+        )
+        raise NoClassFolders(" ".join([problem, *empty, advice]))
     if top:
         reading.notes.append(f"Classes were read from {'/'.join(top)}/.")
-    _note_ignored(files, list(images), loose, others, reading.notes)
+    reading.notes.extend(empty + _ignored(loose, "image", "outside any class folder"))
+    reading.notes.extend(_ignored([file.path for file in others], "file", "of another kind"))
     return grouped_by_path(samples, reading.group)
 
 
@@ -78,52 +86,45 @@ def _top_folder(folders: list[Folder]) -> Folder:
 
 
 def _meanings(folders: list[Folder]) -> dict[Folder, tuple[str, str]]:
-    """The class and split of each folder that has a class."""
-    folders = [folder for folder in folders if folder]
-    names = {folder[0] for folder in folders}
-    splits = {name: split for name in names if (split := split_named(name))}
-    trains = [folder for folder in folders if splits.get(folder[0]) == "train"]
-    nested = bool(trains) and all(len(folder) > 1 for folder in trains)
-    if len(splits) == len(names) or len(set(splits.values())) > 1:
+    """The class and split of each folder: split/class, class/split, or class alone."""
+    inside: defaultdict[str, set[str]] = defaultdict(set)  # "" stands for loose images.
+    for folder in folders:
+        inside[folder[0]].add(folder[1] if folder[1:] else "")
+    splits = {name: split for name in inside if (split := split_named(name))}
+    if len(splits) == len(inside) or len(set(splits.values())) > 1:
         return {
             folder: (inner[0], splits[folder[0]])
             for folder in folders
-            # Kaggle's archives repeat the split's folder: seg_train/seg_train/forest.
-            if folder[0] in splits
-            and (inner := folder[2:] if folder[1:2] == folder[:1] and folder[2:] else folder[1:])
+            if folder[0] in splits and (inner := _within_split(folder))
         }
-    if all(len(folder) > 1 and split_named(folder[1]) for folder in folders):
+    if all(split_named(child) for children in inside.values() for child in children):
         return {folder: (folder[0], split_named(folder[1])) for folder in folders}
-    if nested and len({folder[1] for folder in trains}) > 1:
-        raise InputError(
-            f"{trains[0][0]}/ looks like a split, but {some(sorted(names - set(splits)))} beside "
-            "it do not. If it is a split, give it as the source or name the others val and test. "
-            "If it is a class, rename it."
-        )
+    for name, children in sorted(inside.items()):
+        if len(set(map(split_named, children)) - {""}) > 1:
+            raise InputError(
+                f"{name}/ holds splits, but other images lie in none. "
+                "Give that folder as the source, or move those images."
+            )
+        # With images of its own, train is a vehicle.
+        if splits.get(name) == "train" and len(children) > 1 and "" not in children:
+            raise InputError(
+                f"{name}/ looks like a split, unlike {some(sorted(inside.keys() - splits))}. If it "
+                "is one, give it as the source or name the others val and test. If it is a class, "
+                "rename it."
+            )
     return {folder: (folder[0], "") for folder in folders}
 
 
-def _refuse_loose(loose: list[str], top: Folder, reading: Reading) -> None:
-    where = f"only one class, {top[-1]}, or none" if top else "one class only, or none"
-    raise NoClassFolders(
-        f"{reading.source} holds {where}: it has {count(len(loose), 'image')} that no folder "
-        f"tells apart ({some(loose, 3)}). A classifier needs two classes or more. Give the folder "
-        "that holds one subfolder per class, or a CSV of paths and labels."
-    )
+def _within_split(folder: Folder) -> Folder:
+    """Kaggle's archives often repeat the split's folder: seg_train/seg_train/forest."""
+    return folder[2:] if folder[2:] and folder[0] == folder[1] else folder[1:]
 
 
-def _note_ignored(
-    files: list[File], used: list[Folder], loose: list[str], others: list[File], notes: list[str]
-) -> None:
+def _empty_folders(files: list[File], used: list[Folder]) -> list[str]:
     filled = {folder[:depth] for folder in used for depth in range(len(folder) + 1)}
     listed = [PurePosixPath(file.path).parts for file in files if file.path.endswith("/")]
-    empty = [
-        "/".join(folder) for folder in listed if folder not in filled and folder[:-1] in filled
-    ]
-    for names, noun, why in [
-        (loose, "image", "outside any class folder"),
-        (empty, "folder", "without images"),
-        ([file.path for file in others], "file", "of another kind"),
-    ]:
-        if names:
-            notes.append(f"Ignored {count(len(names), noun)} {why}: {some(sorted(names))}.")
+    return ["/".join(folder) for folder in listed if folder not in filled and folder[:-1] in filled]
+
+
+def _ignored(names: list[str], noun: str, why: str) -> list[str]:
+    return [f"Ignored {count(len(names), noun)} {why}: {some(sorted(names))}."] if names else []

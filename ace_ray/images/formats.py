@@ -30,12 +30,15 @@ def is_heic(data: bytes) -> bool:
     return data[4:12] in _HEIC_BRANDS
 
 
+def has_image_suffix(path: str) -> bool:
+    return path.rpartition(".")[2].lower() in _IMAGES and "." in path
+
+
 def is_image(file: File) -> bool:
     """By its extension, so that a broken image is named; failing that, by its first bytes."""
-    suffix = file.suffix
-    if suffix in _IMAGES:
+    if has_image_suffix(file.path):
         return True
-    if suffix in _SIDECARS or suffix in _UNREADABLE or not file.length:
+    if file.suffix in _SIDECARS or file.suffix in _UNREADABLE or not file.length:
         return False
     head = read(file._replace(length=min(file.length, 16)))
     Image.init()

@@ -11,9 +11,7 @@ import pandas as pd
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from ace_ray.errors import InputError
-from ace_ray.images.cache import digest
-from ace_ray.images.catalogue import files_of
-from ace_ray.images.files import read_many
+from ace_ray.images.catalogue import files_of, read_surveyed
 from ace_ray.images.formats import is_heic, open_image
 
 MAX_PIXELS = 150_000_000
@@ -43,9 +41,7 @@ def decode_entries(entries: pd.DataFrame, side: int) -> Decoded:
     files = files_of(entries)
     pixels = np.zeros((len(files), side, side, 3), dtype=np.uint8)
     facts = [("", 0, 0, "")] * len(files)
-    for row, data in read_many(files):
-        if digest(data) != files[row].digest:
-            raise InputError(f"{files[row].path} changed while it was being read. Run again.")
+    for row, data in read_surveyed(files):
         try:
             image = _upright_rgb(data)
         except InputError as error:

@@ -130,8 +130,9 @@ def _refuse_small_classes(pool: Pool, classes: Sequence[str], parts: list[str], 
     small = np.flatnonzero((units < len(parts)) & ((units > 0) | (not own)))
     if len(small):
         noun = "group" if pool.grouped else "distinct image"
+        named = some(f"{classes[label]} ({count(units[label], noun)})" for label in small)
         raise InputError(
-            f"Too small to split: {some(f'{classes[c]} ({count(units[c], noun)})' for c in small)}. "
+            f"Too small to split: {named}. "
             f"A class needs {len(parts)}{' in train' if own else ''}, one for each of "
             f"{', '.join(parts)}. Add images, or remove the class."
         )

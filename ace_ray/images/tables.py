@@ -1,0 +1,145 @@
+"""What CSV and Parquet sources share: the meaning of columns, and files named by a cell."""
+
+import posixpath
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from ace_ray.errors import InputError
+from ace_ray.images.catalogue import Reading, Sample
+from ace_ray.images.files import File, list_folder, look_up
+from ace_ray.images.folders import split_in, split_named
+from ace_ray.images.formats import has_image_suffix
+from ace_ray.images.wording import count, some
+
+# In order of preference, as `plain` spells them.
+IMAGE_COLUMNS = (
+    *("image", "img", "path", "filepath", "imagepath", "filename", "file", "imagename"),
+    *("imageid", "imgid", "id"),
+)
+LABEL_COLUMNS = ("label", "labels", "class", "classname", "finelabel", "target", "category", "y")
+SPLIT_COLUMNS = ("split", "subset", "set", "partition")
+
+
+def plain(column: str) -> str:
+    return re.sub(r"[\W_]", "", column.casefold())
+
+
+def first_named(columns: Iterable[str], names: Iterable[str]) -> str | None:
+    spelled = {plain(column): column for column in columns}
+    return next((spelled[name] for name in names if name in spelled), None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Columns:
+    label: str
+    split: str | None
+    group: str | None
+
+
+def choose_columns(
+    table: File, others: Sequence[str], reading: Reading, categorical: Sequence[str] = ()
+) -> Columns:
+    """The roles of the columns other than the image's. `categorical` ones have declared classes."""
+    listed = f"Its other columns are: {some(others, 20) or 'none'}."
+    split = first_named(others, SPLIT_COLUMNS)
+    group = None if reading.group is None else first_named(others, [plain(reading.group)])
+    if reading.group is not None and group is None:
+        raise InputError(f"{table.name} has no column {reading.group!r} for data.group. {listed}")
+    rest = [column for column in others if column not in (split, group)]
+    candidates = [column for column in rest if column in categorical] or rest
+    label = first_named(candidates, LABEL_COLUMNS) or first_named(rest, LABEL_COLUMNS)
+    if label is None and len(candidates) != 1:
+        raise InputError(f"{table.name} needs a column named label. {listed}")
+    label = label or candidates[0]
+    if unused := [column for column in rest if column != label]:
+        reading.notes.append(f"Labels were read from the column {label}; ignored: {some(unused)}.")
+    return Columns(label=label, split=split, group=group)
+
+
+def labelled(
+    table: File, rows: Iterable[tuple[File, dict[str, str]]], columns: Columns, reading: Reading
+) -> list[Sample]:
+    """A sample for each image whose cells give it a label."""
+    samples, unlabelled = [], []
+    split = split_in(table.path)
+    for file, cells in rows:
+        if not cells[columns.label]:
+            unlabelled.append(file.path)
+            continue
+        if columns.split and not (split := split_named(cells[columns.split])):
+            raise InputError(
+                f"{table.name} gives {file.path} the {columns.split} {cells[columns.split]!r}. "
+                "Write train, val, test or calibration, or rename the column."
+            )
+        group = cells[columns.group] if columns.group else ""
+        samples.append(Sample(file, cells[columns.label], split, group))
+    if unlabelled:
+        rows_ignored = count(len(unlabelled), "row")
+        reading.notes.append(
+            f"Ignored {rows_ignored} of {table.name} without a label: {some(unlabelled)}."
+        )
+    return samples
+
+
+class Neighbours:
+    """Finds the files that a table names, from the table's own folder or within its archive."""
+
+    def __init__(self, table: File, archive: Sequence[File] | None) -> None:
+        self._table = table
+        self._members = None if archive is None else {file.path: file for file in archive}
+        self._folder = posixpath.dirname(table.holder if archive is None else table.path)
+
+    def find(self, written: str) -> File:
+        """A file with no holder if there is none, so that it is reported with the broken ones."""
+        path = posixpath.normpath(written.replace("\\", "/"))
+        if path.startswith("~/"):
+            path = str(Path(path).expanduser())
+        place = posixpath.normpath(posixpath.join(self._folder, path))
+        if self._members is None:
+            found = look_up(self._table.uri, place, path)
+        else:
+            found = self._members.get(place)
+        matches = [found] if found else self._by_ending.get(_loosely(path), [])
+        if len(matches) > 1:
+            raise InputError(
+                f"{written} in {self._table.name} may mean {some(sorted(m.path for m in matches))}."
+                " Write its whole path."
+            )
+        return matches[0]._replace(path=path) if matches else File(path)
+
+    @cached_property
+    def _by_ending(self) -> dict[str, list[File]]:
+        """Tables often leave out the folder of images or the extension, or come from Windows."""
+        files = self._members or {}
+        nearby = files.values() or list_folder(self._table.uri, self._folder)
+        endings = defaultdict(list)
+        for file in filter(lambda file: has_image_suffix(file.path), nearby):
+            parts = _loosely(file.path).split("/")
+            for start in range(len(parts)):
+                ending = "/".join(parts[start:])
+                endings[ending].append(file)
+                endings[ending.rpartition(".")[0]].append(file)
+        return endings
+
+
+def check_tables(tables: Sequence[File], samples: Sequence[Sample], reading: Reading) -> None:
+    splits = {sample.split for sample in samples}
+    if "" in splits and len(splits) > 1:
+        raise InputError(
+            f"Only some of {some(sorted(table.path for table in tables))} name a split. "
+            "Put train, val or test in each name, or give one file."
+        )
+    if missing := [sample.file.path for sample in samples if not sample.file.holder]:
+        lost = f"{count(len(missing), 'file')} named in {reading.source} cannot be found"
+        if len(missing) == len(samples):
+            raise InputError(f"{lost}: {some(missing)}. Paths start from the table's folder.")
+        reading.notes.append(f"{lost}: {some(missing)}.")
+
+
+def _loosely(path: str) -> str:
+    return unicodedata.normalize("NFC", path).casefold()

@@ -1,0 +1,104 @@
+"""`ace-ray data`: what a source was understood to hold, before any training."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.console import Console
+from rich.progress import track
+from rich.table import Column, Table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_CHUNK = 512
+
+
+def data(
+    source: Annotated[
+        str,
+        typer.Argument(
+            help="Folder, archive, Parquet, CSV, URI, digits, cifar10, imagenet50:PATH."
+        ),
+    ],
+    group: Annotated[
+        str | None,
+        typer.Option(
+            help="Images to keep together: a column, or a regular expression on the path."
+        ),
+    ] = None,
+    per_class: Annotated[
+        int | None, typer.Option(min=1, help="Look at this many images of each class at most.")
+    ] = None,
+    skip_broken: Annotated[
+        bool, typer.Option("--skip-broken", help="List broken images, but do not fail on them.")
+    ] = False,
+    home: Annotated[Path, typer.Option(help="Holds the cache and the contact sheet.")] = Path(
+        "runs"
+    ),
+) -> None:
+    """Show a source's classes, counts, sizes and problems, and draw a contact sheet."""
+    import pandas as pd
+
+    from ace_ray import images
+
+    console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+    home = home.expanduser()
+    catalogue = images.survey(source, home / "cache", group=group, per_class=per_class)
+    entries, classes = catalogue.entries, catalogue.classes
+    starts = track(
+        range(0, len(entries), _CHUNK), "Decoding", transient=True, disable=not console.is_terminal
+    )
+    facts = [images.decode_entries(entries[start : start + _CHUNK], 1).facts for start in starts]
+    index = entries.join(pd.concat(facts))
+    sound = index[index["error"] == ""]
+
+    console.print(f"{source}: {len(sound):,} images in {len(classes):,} classes")
+    if len(sound):
+        console.print(_counts(sound, classes))
+        console.print(_sizes(sound))
+        if groups := sound["group"][sound["group"] != ""].nunique():
+            console.print(f"Groups: {groups:,}")
+        sheet = home / f"contact-sheet-{re.sub(r'[^0-9A-Za-z]+', '-', Path(source).name)[:60]}.png"
+        images.contact_sheet(sound, classes).save(sheet)
+        console.print(f"Contact sheet: {sheet}")
+    findings = images.check(index, classes, skip_broken=True)
+    for note in catalogue.notes + findings.notes:
+        console.print(f"- {note}")
+    if skip_broken:
+        for name, why in findings.skipped.items():
+            console.print(f"  {name}: {why}")
+    else:
+        images.check(index, classes, skip_broken=False)
+
+    splits = images.make_splits(index, classes, shares=None, repeat=0, resplit=False, seed=0)
+    borrowed = " (from train)" if splits.calibration[0] in splits.train else ""
+    console.print(
+        f"Without data.split: train {len(splits.train):,}, val {len(splits.val):,}, "
+        f"test {len(splits.test):,}, calibration {len(splits.calibration):,}{borrowed}"
+    )
+
+
+def _counts(index: pd.DataFrame, classes: list[str]) -> Table:
+    present = set(index["split"])
+    splits = [name for name in ("train", "val", "test", "calibration") if name in present]
+    numbers = (Column(name, justify="right") for name in (*splits, "images"))
+    table = Table("label", Column("class", overflow="fold"), *numbers, box=None)
+    counts = index.groupby(["label", "split"]).size().unstack(fill_value=0)
+    for label, row in counts.reindex(range(len(classes)), fill_value=0).iterrows():
+        table.add_row(str(label), classes[label], *(f"{n:,}" for n in (*row[splits], row.sum())))
+    return table
+
+
+def _sizes(index: pd.DataFrame) -> str:
+    by_area = index.iloc[(index["width"] * index["height"]).argsort()]
+    smallest, median, largest = (
+        f"{image.width} x {image.height}"
+        for image in by_area.iloc[[0, len(index) // 2, -1]].itertuples()
+    )
+    if len(index[["width", "height"]].drop_duplicates()) == 1:
+        return f"Sizes: all {median} px"
+    return f"Sizes: {smallest} to {largest} px, median {median}"
