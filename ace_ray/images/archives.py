@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Self
 
 from ace_ray.errors import InputError
 from ace_ray.images.cache import Spool, spooled
@@ -16,6 +16,26 @@ from ace_ray.images.files import File, is_clutter, open_holder
 
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError)
 _UTF8_NAMES, _ENCRYPTED = 0x800, 0x1
+_EXTENDED_HEADERS = (b"L", b"K", b"x", b"X", b"g")
+_LARGEST_HEADER = 16 << 20
+
+
+class _CheckedHeader(tarfile.TarInfo):
+    """tarfile takes a cut or damaged header for the archive's end, and reads a name of any size."""
+
+    @classmethod
+    def fromtarfile(cls, tar: tarfile.TarFile) -> Self:
+        try:
+            return super().fromtarfile(tar)
+        except tarfile.HeaderError as error:
+            if isinstance(error, tarfile.EOFHeaderError):  # type: ignore[attr-defined]
+                raise
+            raise tarfile.ReadError(error) from error
+
+    def _proc_member(self, tar: tarfile.TarFile) -> Self:
+        if self.type in _EXTENDED_HEADERS and self.size > _LARGEST_HEADER:
+            raise InputError(f"The archive has a header of {self.size:,} bytes, past the limit.")
+        return super()._proc_member(tar)  # type: ignore[misc]
 
 
 def is_archive(file: File) -> bool:
@@ -62,7 +82,7 @@ def _unzip(archive: File, stream: IO[bytes], spool: Spool) -> Iterator[File]:
 def _untar(archive: File, stream: IO[bytes], spool: Spool) -> Iterator[File]:
     files: dict[str, File] = {}  # A later member replaces an earlier one, as in tar itself.
     links: dict[str, str] = {}
-    with tarfile.open(fileobj=stream, errors="backslashreplace") as tar:
+    with tarfile.open(fileobj=stream, tarinfo=_CheckedHeader, errors="backslashreplace") as tar:
         for member in tar:
             spool.charge(member.size)
             if not (path := _member_path(archive, member.name)):

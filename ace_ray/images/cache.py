@@ -11,7 +11,7 @@ import io
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -91,8 +91,8 @@ def spooled(container: File, cache: Path, fill: Callable[[Spool], Iterable[File]
                 outdated.unlink()
             with publishing(holder) as partial, partial.open("wb") as sink:
                 files = list(fill(Spool(sink, holder, container)))
-            _save(files, members)
-        return _load(members)
+            _save(files, File._fields, members)
+        return list(map(File, *_columns(members)))
 
 
 def with_digests(files: Sequence[File], cache: Path, source: str) -> list[str]:
@@ -103,24 +103,27 @@ def with_digests(files: Sequence[File], cache: Path, source: str) -> list[str]:
     with locked(memory):
         known = {}
         if memory.exists():
-            keys, digests = (column.to_pylist() for column in pq.ParquetFile(memory).read().columns)
-            known = dict(zip(keys, digests, strict=True))
-        keys = [f"{file.holder} {file.offset} {file.stamp}" for file in files]
-        new = [row for row, key in enumerate(keys) if key not in known and not files[row].digest]
+            places, stamps, digests = _columns(memory)
+            known = dict(zip(places, zip(stamps, digests, strict=True), strict=True))
+        places = [f"{file.holder} {file.offset}" for file in files]
+        new = [
+            row
+            for row, (file, place) in enumerate(zip(files, places, strict=True))
+            if not file.digest and (place not in known or known[place][0] != file.stamp)
+        ]
         for position, data in read_many([files[row] for row in new]):
-            known[keys[new[position]]] = digest(data)
+            known[places[new[position]]] = files[new[position]].stamp, digest(data)
         if new:
-            with publishing(memory) as partial:
-                table = pa.table({"key": list(known), "digest": list(known.values())})
-                pq.write_table(table, partial)
-    return [file.digest or known[key] for file, key in zip(files, keys, strict=True)]
+            rows = [(place, *state) for place, state in known.items()]
+            _save(rows, ("place", "stamp", "digest"), memory)
+    return [file.digest or known[place][1] for file, place in zip(files, places, strict=True)]
 
 
-def _save(files: list[File], target: Path) -> None:
-    columns = {field: [file[i] for file in files] for i, field in enumerate(File._fields)}
+def _save(rows: Sequence[tuple[Any, ...]], fields: Sequence[str], target: Path) -> None:
+    columns = {field: [row[i] for row in rows] for i, field in enumerate(fields)}
     with publishing(target) as partial:
         pq.write_table(pa.table(columns), partial)
 
 
-def _load(source: Path) -> list[File]:
-    return list(map(File, *(part.to_pylist() for part in pq.ParquetFile(source).read().columns)))
+def _columns(source: Path) -> list[list[Any]]:
+    return [column.to_pylist() for column in pq.ParquetFile(source).read().columns]

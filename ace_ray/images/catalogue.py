@@ -16,6 +16,7 @@ from ace_ray.errors import InputError
 from ace_ray.images.cache import digest, with_digests
 from ace_ray.images.draws import shuffled
 from ace_ray.images.files import File, read_many
+from ace_ray.images.spelling import class_names
 from ace_ray.images.wording import count, some
 
 MAX_FILE_BYTES = 1 << 30
@@ -82,7 +83,7 @@ def read_surveyed(files: list[File]) -> Iterator[tuple[int, bytes]]:
 
 
 def assemble(samples: list[Sample], reading: Reading, per_class: int | None) -> Catalogue:
-    spelling = _spellings(samples, reading.notes)
+    spelling = class_names(Counter((s.label, s.split) for s in samples), reading.notes)
     classes = sorted(set(spelling.values()))
     if len(classes) < 2:
         found = f"only one class, {classes[0]}" if classes else "no labelled images"
@@ -142,24 +143,6 @@ def grouped_by_path(samples: list[Sample], pattern: str | None) -> list[Sample]:
             f"{some(sorted(unmatched))}. If those belong to no group, end the pattern with |$."
         )
     return grouped
-
-
-def _spellings(samples: list[Sample], notes: list[str]) -> dict[str, str]:
-    """Each label as written, and its class. train/Cat and test/cat are one; A and a may be two."""
-    uses = Counter((sample.label, sample.split) for sample in samples)
-    spelling = {label: unicodedata.normalize("NFC", label) for label, _ in uses}
-    alike: defaultdict[str, dict[tuple[str, str], None]] = defaultdict(dict)
-    for label, split in sorted(uses, key=lambda use: (use[1] != "train", use)):
-        alike[spelling[label].casefold()][spelling[label], split] = None
-    merged = {}
-    for places in alike.values():
-        names = list(dict.fromkeys(name for name, _ in places))
-        if len(names) > 1 and len({split for _, split in places}) == len(places):
-            merged |= dict.fromkeys(names, names[0])
-            notes.append(f"{' and '.join(names)} were read as one class.")
-        elif len(names) > 1:
-            notes.append(f"{' and '.join(names)} differ only in case, but are separate classes.")
-    return {label: merged.get(name, name) for label, name in spelling.items()}
 
 
 def _thin(samples: list[Sample], labels: dict[str, int], per_class: int) -> list[Sample]:

@@ -3,6 +3,7 @@
 An image's chance follows from its position in its class, never from its name or its bytes.
 """
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -21,7 +22,7 @@ class Pool:
 
     rows: np.ndarray
     labels: np.ndarray
-    units: np.ndarray  # Images with the same number must stay together.
+    units: np.ndarray  # From `link`: images with the same number must stay together.
     classes: int
     grouped: bool
 
@@ -40,6 +41,13 @@ class Pool:
     def units_per_class(self) -> np.ndarray:
         cells = pd.unique(self.units * self.classes + self.labels)
         return np.bincount(cells % self.classes, minlength=self.classes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Draw:
+    wanted: np.ndarray  # Images of each class.
+    spare: int  # Units that each class must keep.
+    key: tuple[int, ...]
 
 
 def link(pictures: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -71,21 +79,32 @@ def draw_images(pool: Pool, wanted: np.ndarray, key: tuple[int, ...]) -> np.ndar
     return drawn
 
 
-def draw_units(pool: Pool, wanted: np.ndarray, spare: int, key: tuple[int, ...]) -> np.ndarray:
-    """A mask of whole units with about `wanted[c]` images of class c, leaving it `spare` units."""
-    if not pool.grouped:
-        # Copies follow their first, so making or editing one moves no unrelated image.
-        drawn = draw_images(pool, wanted, key)[link(pool.units, np.array([-1]))]
-        missed = np.abs(pool[drawn].images_per_class() - wanted)
-        if (missed <= wanted / 2).all() and (
-            pool[~drawn].units_per_class()[wanted > 0] >= spare
-        ).all():
-            return drawn
-    return _draw_greedily(pool, wanted, spare, key)
+def draw_units(pool: Pool, draws: Sequence[Draw]) -> Iterator[np.ndarray]:
+    """Disjoint masks of whole units, one for each draw. None depends on the draws after it.
+
+    Images are drawn as if each were alone, and copies then follow their first, so editing an
+    image moves no unrelated one. Groups, or copies enough to upset the shares, are drawn whole.
+    """
+    free, undrawn = np.ones((2, len(pool.rows)), dtype=bool)
+    one_by_one = not pool.grouped
+    for draw in draws:
+        drawn = np.zeros_like(free)
+        if one_by_one:
+            drawn[undrawn] = draw_images(pool[undrawn], draw.wanted, draw.key)
+            undrawn &= ~drawn
+            drawn = drawn[pool.units]
+            close = np.abs(pool[drawn].images_per_class() - draw.wanted) <= draw.wanted / 2
+            enough_left = pool[free & ~drawn].units_per_class() >= draw.spare
+            one_by_one = bool((close & (enough_left | (draw.wanted == 0))).all())
+        if not one_by_one:
+            drawn[free] = _draw_greedily(pool[free], draw)
+        free &= ~drawn
+        yield drawn
 
 
-def _draw_greedily(pool: Pool, wanted: np.ndarray, spare: int, key: tuple[int, ...]) -> np.ndarray:
+def _draw_greedily(pool: Pool, draw: Draw) -> np.ndarray:
     """Visits units at random, and takes each that brings its classes nearer to what is wanted."""
+    wanted, spare = draw.wanted, draw.spare
     units = np.unique(pool.units, return_inverse=True)[1]
     cells, sizes = np.unique(units * pool.classes + pool.labels, return_counts=True)
     starts = np.searchsorted(cells // pool.classes, np.arange(units.max() + 2)).tolist()
@@ -93,7 +112,7 @@ def _draw_greedily(pool: Pool, wanted: np.ndarray, spare: int, key: tuple[int, .
     goal, lacking, left = wanted.tolist(), wanted.tolist(), pool.units_per_class().tolist()
     weight = (1 / np.maximum(wanted, 1) ** 2).tolist()  # Errors count relative to the class.
     taken = [False] * (len(starts) - 1)
-    order = shuffled(len(taken), *key).tolist()
+    order = shuffled(len(taken), *draw.key).tolist()
     for last_resort in (False, True):  # A class whose every unit is too large still needs one.
         for unit in order:
             content = contents[starts[unit] : starts[unit + 1]]

@@ -9,9 +9,9 @@ from ace_ray.errors import InputError
 from ace_ray.images.catalogue import Reading, Sample
 from ace_ray.images.files import File, read
 from ace_ray.images.formats import has_image_suffix, refuse_unreadable
+from ace_ray.images.neighbours import Neighbours
 from ace_ray.images.tables import (
     IMAGE_COLUMNS,
-    Neighbours,
     choose_columns,
     first_named,
     labelled,

@@ -11,7 +11,8 @@ from ace_ray.errors import InputError
 from ace_ray.images.cache import Spool, spooled
 from ace_ray.images.catalogue import Reading, Sample
 from ace_ray.images.files import File, open_holder, read
-from ace_ray.images.tables import IMAGE_COLUMNS, Neighbours, choose_columns, first_named, labelled
+from ace_ray.images.neighbours import Neighbours
+from ace_ray.images.tables import IMAGE_COLUMNS, choose_columns, first_named, labelled
 
 _BATCH_ROWS = 16
 _BUFFER_BYTES = 1 << 20  # Without a buffer, Arrow loads a whole row group at a time.

@@ -95,6 +95,10 @@ def _to_8_bits(values: np.ndarray) -> Image.Image:
             f"its values run from {low:g} to {high:g}, outside 0 to {white}: "
             "scale it to 8 or 16 bits"
         )
+    if not floating and 0 < high < 256:
+        raise InputError(
+            f"it would be black, with values up to {high} of {white}: save it as 8-bit"
+        )
     return Image.fromarray((np.rint(values * 255) if floating else values >> 8).astype(np.uint8))
 
 

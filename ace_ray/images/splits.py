@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ace_ray.errors import InputError
-from ace_ray.images.draws import Pool, draw_images, draw_units, link
+from ace_ray.images.draws import Draw, Pool, draw_images, draw_units, link
 from ace_ray.images.wording import count, some
 
 DEFAULT_SHARES = {"train": 0.7, "val": 0.1, "test": 0.15, "calibration": 0.05}
@@ -15,7 +15,6 @@ BORROWED_CALIBRATION = 2500  # The size of the ACE thesis's calibration set.
 
 # Of two splits that share a picture or a group, the later gives it up. So test changes no other.
 _PRECEDENCE = ("train", "calibration", "val", "test")
-_TEST, _VAL, _CALIBRATION = range(3)  # Each draw has its own random stream.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,23 +59,30 @@ def make_splits(
     missing = [name for name in ("test", "val") if name not in given]
     _refuse_small_classes(pool, classes, ["train", *reversed(missing)], own=bool(given))
 
+    keys = {
+        "test": (seed, 0, repeat if resplit else 0),
+        "val": (seed, 1, repeat),
+        "calibration": (seed, 2, repeat),
+    }
+    draws = {}
     for step, name in enumerate(missing):
-        key = (seed, _TEST, repeat if resplit else 0) if name == "test" else (seed, _VAL, repeat)
         wanted = np.maximum(_rounded(sizes * shares[name]), sizes > 0)
-        drawn = draw_units(pool, wanted, len(missing) - step, key)
+        draws[name] = Draw(wanted=wanted, spare=len(missing) - step, key=keys[name])
+    wanted = _rounded(sizes * shares.get("calibration", 0))
+    if "calibration" not in given and wanted[sizes > 0].all():
+        draws["calibration"] = Draw(wanted=wanted, spare=1, key=keys["calibration"])
+
+    in_train = np.ones(len(rows), dtype=bool)
+    for name, drawn in zip(draws, draw_units(pool, list(draws.values())), strict=True):
+        if name == "calibration" and not pool[drawn].images_per_class()[sizes > 0].all():
+            continue
         if not drawn.any():
             raise InputError(f"The groups are too few to hold any out for {name}.")
-        given[name], pool = pool.rows[drawn], pool[~drawn]
-
+        given[name] = rows[drawn]
+        in_train &= ~drawn
     if "calibration" not in given:
-        key = (seed, _CALIBRATION, repeat)
-        drawn = draw_units(pool, _rounded(sizes * shares.get("calibration", 0)), 1, key)
-        if (pool[drawn].images_per_class() > 0)[sizes > 0].all():
-            given["calibration"], pool = pool.rows[drawn], pool[~drawn]
-        else:
-            wanted = np.ceil(pool.images_per_class() * BORROWED_CALIBRATION / len(pool.rows))
-            given["calibration"] = pool.rows[draw_images(pool, wanted.astype(np.int64), key)]
-    return Splits(train=pool.rows, **given, val_redrawn="val" in missing)
+        given["calibration"] = _borrow(pool[in_train], keys["calibration"])
+    return Splits(train=rows[in_train], **given, val_redrawn="val" in missing)
 
 
 def leaking(index: pd.DataFrame) -> np.ndarray:
@@ -89,7 +95,7 @@ def leaking(index: pd.DataFrame) -> np.ndarray:
 
 
 def _codes(index: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-    groups = np.where(index["group"] == "", -1, pd.factorize(index["group"])[0])
+    groups = np.where(index["group"] == "", -1, pd.factorize(index["group"].str.lower())[0])
     return pd.factorize(index["pixel_digest"])[0], groups
 
 
@@ -138,6 +144,11 @@ def _refuse_small_classes(pool: Pool, classes: Sequence[str], parts: list[str], 
         )
     if np.count_nonzero(units) < 2:
         raise InputError("The train split holds only one class. A classifier needs two or more.")
+
+
+def _borrow(train: Pool, key: tuple[int, ...]) -> np.ndarray:
+    wanted = np.ceil(train.images_per_class() * BORROWED_CALIBRATION / len(train.rows))
+    return train.rows[draw_images(train, wanted.astype(np.int64), key)]
 
 
 def _rounded(sizes: np.ndarray) -> np.ndarray:

@@ -1,19 +1,13 @@
-"""What CSV and Parquet sources share: the meaning of columns, and files named by a cell."""
+"""What CSV and Parquet sources share: the meaning of columns and cells."""
 
-import posixpath
 import re
-import unicodedata
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
 
 from ace_ray.errors import InputError
 from ace_ray.images.catalogue import Reading, Sample
-from ace_ray.images.files import File, list_folder, look_up
+from ace_ray.images.files import File
 from ace_ray.images.folders import split_in, split_named
-from ace_ray.images.formats import has_image_suffix
 from ace_ray.images.wording import count, some
 
 # In order of preference, as `plain` spells them.
@@ -86,47 +80,6 @@ def labelled(
     return samples
 
 
-class Neighbours:
-    """Finds the files that a table names, from the table's own folder or within its archive."""
-
-    def __init__(self, table: File, archive: Sequence[File] | None) -> None:
-        self._table = table
-        self._members = None if archive is None else {file.path: file for file in archive}
-        self._folder = posixpath.dirname(table.holder if archive is None else table.path)
-
-    def find(self, written: str) -> File:
-        """A file with no holder if there is none, so that it is reported with the broken ones."""
-        path = posixpath.normpath(written.replace("\\", "/"))
-        if path.startswith("~/"):
-            path = str(Path(path).expanduser())
-        place = posixpath.normpath(posixpath.join(self._folder, path))
-        if self._members is None:
-            found = look_up(self._table.uri, place, path)
-        else:
-            found = self._members.get(place)
-        matches = [found] if found else self._by_ending.get(_loosely(path), [])
-        if len(matches) > 1:
-            raise InputError(
-                f"{written} in {self._table.name} may mean {some(sorted(m.path for m in matches))}."
-                " Write its whole path."
-            )
-        return matches[0]._replace(path=path) if matches else File(path)
-
-    @cached_property
-    def _by_ending(self) -> dict[str, list[File]]:
-        """Tables often leave out the folder of images or the extension, or come from Windows."""
-        files = self._members or {}
-        nearby = files.values() or list_folder(self._table.uri, self._folder)
-        endings = defaultdict(list)
-        for file in filter(lambda file: has_image_suffix(file.path), nearby):
-            parts = _loosely(file.path).split("/")
-            for start in range(len(parts)):
-                ending = "/".join(parts[start:])
-                endings[ending].append(file)
-                endings[ending.rpartition(".")[0]].append(file)
-        return endings
-
-
 def check_tables(tables: Sequence[File], samples: Sequence[Sample], reading: Reading) -> None:
     splits = {sample.split for sample in samples}
     if "" in splits and len(splits) > 1:
@@ -139,7 +92,3 @@ def check_tables(tables: Sequence[File], samples: Sequence[Sample], reading: Rea
         if len(missing) == len(samples):
             raise InputError(f"{lost}: {some(missing)}. Paths start from the table's folder.")
         reading.notes.append(f"{lost}: {some(missing)}.")
-
-
-def _loosely(path: str) -> str:
-    return unicodedata.normalize("NFC", path).casefold()

@@ -1,0 +1,32 @@
+"""Which labels, as people typed them, name the same class."""
+
+import unicodedata
+from collections import defaultdict
+from collections.abc import Mapping
+
+_SYMBOL_LENGTH = 2  # In names this short, case carries meaning: letters, genotypes, elements.
+
+
+def class_names(uses: Mapping[tuple[str, str], int], notes: list[str]) -> dict[str, str]:
+    """The class of each label, given the number of images of each (label, split).
+
+    Labels that differ only in case, spacing or a final full stop take train's commonest spelling.
+    """
+    names = {label: unicodedata.normalize("NFC", label) for label, _ in uses}
+    alike = defaultdict(list)
+    for label, split in sorted(uses, key=lambda use: (use[1] != "train", -uses[use], use)):
+        bare = " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")
+        alike[bare].append((names[label], split))
+    merged = {}
+    for bare, places in alike.items():
+        spellings = list(dict.fromkeys(name for name, _ in places))
+        if len(spellings) == 1:
+            continue
+        listed = " and ".join(map(repr, spellings))
+        side_by_side = len({split for _, split in places}) < len(set(places))
+        if side_by_side and len(bare) <= _SYMBOL_LENGTH:
+            notes.append(f"{listed} were read as separate classes.")
+        else:
+            merged |= dict.fromkeys(spellings, spellings[0])
+            notes.append(f"{listed} were read as one class.")
+    return {label: merged.get(name, name) for label, name in names.items()}

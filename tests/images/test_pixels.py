@@ -1,0 +1,153 @@
+import io
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+from ace_ray import images
+from ace_ray.errors import InputError
+
+RGB = np.random.default_rng(0).integers(0, 256, (12, 12, 3), dtype=np.uint8)
+GREY = RGB[..., 0]
+
+
+def encoded(image, kind="PNG", **options):
+    stream = io.BytesIO()
+    (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(
+        stream, kind, **options
+    )
+    return stream.getvalue()
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        *(encoded(RGB, kind) for kind in ["PNG", "BMP", "TIFF", "PPM", "GIF", "JPEG2000"]),
+        encoded(RGB, "WEBP", lossless=True),
+        encoded(Image.fromarray(RGB).convert("RGBA")),
+        encoded(Image.fromarray(RGB).convert("CMYK"), "TIFF"),
+        encoded(Image.fromarray(RGB).quantize(256)),
+    ],
+    ids=range(10),
+)
+def test_lossless_colour_forms(data):
+    np.testing.assert_array_equal(images.decode(data, 12), RGB)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        encoded(GREY),
+        encoded(Image.fromarray(GREY).convert("LA")),
+        *(encoded(GREY.astype(np.uint16) * 257, kind) for kind in ["PNG", "TIFF", "PPM"]),
+        encoded((GREY.astype(np.uint16) * 257).astype(">u2"), "TIFF"),
+        encoded(GREY.astype(np.int32) * 257, "TIFF"),
+        encoded(GREY.astype(np.float32) / 255, "TIFF"),
+    ],
+    ids=range(8),
+)
+def test_grey_forms_are_scaled_not_clipped(data):
+    np.testing.assert_array_equal(images.decode(data, 12), np.dstack([GREY] * 3))
+
+
+def test_a_cmyk_jpeg_keeps_its_colour():
+    data = encoded(Image.new("RGB", (16, 16), (200, 40, 90)).convert("CMYK"), "JPEG", quality=98)
+    np.testing.assert_allclose(images.decode(data, 1)[0, 0], (200, 40, 90), atol=2)
+
+
+def test_transparency_shows_white():
+    palette = Image.new("P", (2, 2), 0)
+    for data in [
+        encoded(Image.new("RGBA", (2, 2), (9, 9, 9, 0))),
+        encoded(palette, transparency=0),
+    ]:
+        assert (images.decode(data, 2) == 255).all()
+
+
+@pytest.mark.parametrize("kind", ["PNG", "TIFF", "WEBP"])
+@pytest.mark.parametrize(
+    ("orientation", "stored"),
+    [(2, np.fliplr), (3, lambda a: a[::-1, ::-1]), (6, np.rot90), (8, lambda a: np.rot90(a, -1))],
+)
+def test_exif_rotation(kind, orientation, stored):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    data = encoded(stored(RGB[:8]).copy(), kind, exif=exif, lossless=True)
+    np.testing.assert_array_equal(images.decode(data, 8), RGB[:8, 2:10])
+
+
+def test_damaged_exif_does_not_cost_the_picture():
+    np.testing.assert_array_equal(images.decode(encoded(RGB, exif=b"Exif\0\0junk"), 12), RGB)
+
+
+def test_shrinking_is_antialiased_and_centred():
+    stripes = np.zeros((90, 270), dtype=np.uint8)
+    stripes[:, 60:210:2] = 255
+    np.testing.assert_allclose(images.decode(encoded(stripes), 10), 127, atol=4)
+
+
+def png_claiming(width, height):
+    header = b"IHDR" + struct.pack(">II", width, height) + encoded(RGB)[24:29]
+    return encoded(RGB)[:12] + header + struct.pack(">I", zlib.crc32(header)) + encoded(RGB)[33:]
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"", "empty"),
+        (b"<html>404</html>", "no known image format"),
+        (encoded(RGB, "EPS"), "no known image format"),
+        (encoded(np.tile(RGB, (9, 9, 1)), "JPEG")[:2000], "truncated"),
+        (b"\0\0\0\x18ftypheic\0\0\0\0mif1heic", "HEIC"),
+        (b"\0\0\0\x18ftypmif1\0\0\0\0mif1heic", "HEIC"),
+        (png_claiming(13_000, 13_000), "150,000,000 pixels"),
+        (png_claiming(10**6, 10**6), "150,000,000 pixels"),
+        (encoded(np.float32([[-3, 900]]), "TIFF"), "from -3 to 900"),
+        (encoded(np.uint16([[0, 255]])), "would be black"),
+    ],
+    ids=range(10),
+)
+def test_broken_images_get_their_cause(data, cause):
+    with pytest.raises(InputError, match=cause):
+        images.decode(data, 8)
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(st.sampled_from(["PNG", "JPEG", "BMP", "WEBP"]), st.integers(0, 300), st.integers(0, 255))
+def test_any_damage_gives_pixels_or_an_input_error(kind, position, value):
+    data = bytearray(encoded(RGB, kind))
+    data[position % len(data)] = value
+    try:
+        assert images.decode(bytes(data), 5).shape == (5, 5, 3)
+    except InputError as error:
+        assert str(error).startswith("it")
+
+
+def test_facts(write, survey):
+    files = {
+        "a/1.png": encoded(RGB[:8]),
+        "a/2.bmp": encoded(RGB[:8], "BMP"),
+        "a/3.png": encoded(RGB[:8].reshape(12, 8, 3)),
+        "b/4.png": b"oops",
+    }
+    decoded = images.decode_entries(survey(write(files)).entries, 4)
+    first, copy, reshaped, broken = decoded.facts.itertuples()
+    assert first.pixel_digest == copy.pixel_digest != reshaped.pixel_digest
+    assert (first.width, first.height, first.error) == (12, 8, "")
+    assert broken.error and not decoded.pixels[3].any()
+    np.testing.assert_array_equal(decoded.pixels[0], images.decode(files["a/1.png"], 4))
+
+
+def test_a_file_changed_after_the_survey_is_not_decoded(photos, write, survey, picture):
+    root = write(photos)
+    entries = survey(root).entries
+    (root / "val/ant/ant06.png").write_bytes(picture("other"))
+    with pytest.raises(InputError, match=r"val/ant/ant06\.png has changed"):
+        images.decode_entries(entries, 8)
+    (root / "val/ant/ant06.png").unlink()
+    with pytest.raises(InputError, match="cannot be read now"):
+        images.decode_entries(entries, 8)
