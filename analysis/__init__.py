@@ -1,0 +1,1 @@
+"""From a sweep's MLflow records to a decision: statistics, figures and the report."""

@@ -1,0 +1,177 @@
+"""Whether two methods differ in accuracy, by the test that fits how the images were split.
+
+Each test reduces to two variances for a pair: one that is estimated from a few repeats, and one
+from many images. A bound is sqrt(t^2 * first + z^2 * second), Banerjee's (1961) form, which keeps
+its level whichever dominates. Pooling the degrees of freedom does not, with two or three repeats.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import special, stats
+
+from analysis.errors import AnalysisError
+from analysis.stats.bootstrap import Floats, Interval, finite
+
+MAX_REPEATS = 100  # beyond this, more images are the advice
+
+
+@dataclass(frozen=True, kw_only=True)
+class Differences:
+    """Every array is (methods, methods), and describes the row's accuracy less the column's."""
+
+    test: str
+    repeats: int
+    mean: Floats
+    spread: Floats  # the variance of one repeat's difference
+    image_variance: Floats  # what the images add, however many repeats there are
+    overlap: float = 0.0  # the share of `spread` that overlapping splits keep from averaging out
+    exact_p: Floats | None = None
+
+    def interval(self, level: float = 0.95) -> Interval:
+        half = self._bound((1 - level) / 2, self.repeats)
+        return Interval(self.mean, self.mean - half, self.mean + half)
+
+    def worst_case(self, alpha: float = 0.05) -> Floats:
+        """The one-sided lower bound on the difference."""
+        return self.mean - self._bound(alpha, self.repeats)
+
+    def non_inferior(self, margin: float, alpha: float = 0.05) -> NDArray[np.bool_]:
+        """Whether the row is shown to be less than `margin` below the column."""
+        return (self.worst_case(alpha) > -margin) | np.eye(len(self.mean), dtype=bool)
+
+    def repeats_needed(
+        self, row: int, column: int, margin: float, alpha: float = 0.05
+    ) -> int | None:
+        """The repeats that would show non-inferiority if the gap and the noise stayed as seen."""
+        pair = (row, column)
+        for repeats in range(self.repeats + 1, MAX_REPEATS + 1):
+            if self.mean[pair] - self._bound(alpha, repeats, pair) > -margin:
+                return repeats
+        return None
+
+    @cached_property
+    def p(self) -> Floats:
+        """Two-sided, and not corrected for the number of pairs."""
+        if self.exact_p is not None:
+            return self.exact_p
+        pairs = np.triu_indices(len(self.mean), 1)
+        gap = np.abs(self.mean[pairs])
+        # Bisect for the level, as a normal deviate, at which the bound meets the gap.
+        z = np.zeros_like(gap)
+        for step in 8 / 2 ** np.arange(26):
+            z += step * (self._bound(special.ndtr(-z - step), self.repeats, pairs) <= gap)
+        return _symmetric(2 * special.ndtr(-z), len(self.mean))
+
+    @cached_property
+    def holm_p(self) -> Floats:
+        """`p` with Holm's correction over all pairs: the verdict is `holm_p < 0.05`."""
+        return _symmetric(holm(self.p[np.triu_indices(len(self.p), 1)]), len(self.p))
+
+    def _bound(self, tail: float | Floats, repeats: int, pairs: tuple = ()) -> Floats:
+        z = special.ndtri(tail)
+        t = special.stdtrit(repeats - 1, tail) if repeats > 1 else z
+        share = 1 / repeats + self.overlap if repeats > 1 else 1
+        return np.sqrt(t**2 * share * self.spread[pairs] + z**2 * self.image_variance[pairs])
+
+
+def redrawn_images(scores: ArrayLike, *, test_images: float, train_images: float) -> Differences:
+    """The corrected resampled t-test (Nadeau and Bengio, 2003), when each repeat draws its own.
+
+    scores: (repeats, methods), accuracies as fractions.
+    """
+    scores = finite(scores)
+    spread = _spread(scores, test_images)
+    return Differences(
+        test="corrected resampled t-test",
+        repeats=len(scores),
+        mean=_gaps(scores.mean(axis=0)),
+        spread=spread,
+        image_variance=np.zeros_like(spread),
+        overlap=test_images / train_images,
+    )
+
+
+def shared_images(hits: ArrayLike) -> Differences:
+    """Resample both repeats and images, when all repeats are scored on the same images.
+
+    hits: (repeats, methods, images), 1 where the model is right.
+
+    The variance of that bootstrap has a closed form, which is used here: Holm's correction needs
+    smaller p than draws can resolve. Drawing would also count the noise of single predictions
+    three times (Owen, 2007); here it counts once.
+    """
+    hits = np.asarray(hits)
+    repeats, _, images = hits.shape
+    scores = finite(hits.mean(axis=2))
+    spread = _spread(scores, images)
+    per_image = _pair_variance(hits.mean(axis=0))
+    # The covariance, over images, of one repeat's difference with another's.
+    within = np.mean([_pair_variance(repeat) for repeat in hits], axis=0)
+    lasting = (repeats * per_image - within) / (repeats - 1)
+    return Differences(
+        test="bootstrap of repeats and images",
+        repeats=repeats,
+        mean=_gaps(scores.mean(axis=0)),
+        spread=spread,
+        image_variance=lasting.clip(0) / images,
+    )
+
+
+def one_repeat(hits: ArrayLike, *, train_images: float = np.inf) -> Differences:
+    """McNemar's exact test. It compares these trained models, not the methods that made them.
+
+    hits: (methods, images), 1 where the model is right.
+    train_images: given when further repeats would redraw the images, for `repeats_needed`.
+    """
+    hits = finite(hits)
+    images = hits.shape[1]
+    wins = hits @ (1 - hits).T
+    discordant, mean = wins + wins.T, (wins - wins.T) / images
+    # One more disagreement each way (Bonett and Price, 2012), so that none is not certainty.
+    spread = ((discordant + 2) / images - mean**2) / images
+    return Differences(
+        test="McNemar's exact test",
+        repeats=1,
+        mean=mean,
+        spread=spread,
+        image_variance=np.zeros_like(spread),
+        overlap=images / train_images,
+        exact_p=(2 * stats.binom.cdf(np.minimum(wins, wins.T), discordant, 0.5)).clip(0, 1),
+    )
+
+
+def holm(p: ArrayLike) -> Floats:
+    """Holm's step-down adjustment of a family of p-values: (tests,)."""
+    p = np.asarray(p, dtype=np.float64)
+    order = np.argsort(p)
+    adjusted = np.empty_like(p)
+    adjusted[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))
+    return adjusted.clip(0, 1)
+
+
+def _spread(scores: Floats, images: float) -> Floats:
+    if scores.ndim != 2 or len(scores) < 2:
+        raise AnalysisError("This test needs two or more repeats; with one, use one_repeat.")
+    # Accuracies move in steps of one image, so a few repeats can agree exactly by chance.
+    return np.maximum(_pair_variance(scores.T), 1 / images**2)
+
+
+def _pair_variance(samples: NDArray) -> Floats:
+    """The variance of each pair's difference, from samples: (methods, observations)."""
+    covariance = np.atleast_2d(np.cov(samples, ddof=int(samples.shape[1] > 1)))
+    own = np.diag(covariance)
+    return own[:, None] + own[None, :] - 2 * covariance
+
+
+def _gaps(means: Floats) -> Floats:
+    return means[:, None] - means[None, :]
+
+
+def _symmetric(upper: Floats, methods: int) -> Floats:
+    matrix = np.ones((methods, methods))
+    rows, columns = np.triu_indices(methods, 1)
+    matrix[rows, columns] = matrix[columns, rows] = upper
+    return matrix

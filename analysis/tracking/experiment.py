@@ -1,0 +1,197 @@
+"""One MLflow experiment, mirrored in memory so that a write which changes nothing is free."""
+
+import tempfile
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from mlflow import MlflowClient
+from mlflow.entities import Dataset, DatasetInput, Metric, Param, Run, RunTag, ViewType
+from mlflow.store.artifact.artifact_repo import ArtifactRepository
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
+from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+from sqlalchemy import make_url
+
+from analysis.errors import AnalysisError
+
+KEY = "ace.key"
+KIND = {"mlflow.experimentKind": "custom_model_development"}  # opens the UI on the table of runs
+PAGE = 500
+
+
+@dataclass(kw_only=True)
+class Entry:
+    """What MLflow holds for one run."""
+
+    id: str
+    status: str
+    deleted: bool
+    params: dict[str, str]
+    tags: dict[str, str]
+    metrics: dict[str, float]
+    datasets: set[str]
+    artifact_uri: str
+    epochs: set[int] | None = None  # fetched when first needed
+
+
+class Experiment:
+    def __init__(self, uri: str, name: str, artifacts: Path | None, *, create: bool) -> None:
+        """Open it. Unless `create` is set, an absent one is an error and nothing is written."""
+        self.uri = uri
+        self.folder = artifacts.resolve() / name if artifacts else None
+        database = make_url(uri).database if uri.startswith("sqlite:") else None
+        if database and not Path(database).exists():
+            if not create:
+                raise AnalysisError(f"No sweep is named {name!r}: {database} does not exist.")
+            _create_database(Path(database), artifacts or Path(database).parent)
+            SqlAlchemyStore(uri, "").engine.dispose()  # it may still hold a deleted file open
+        self.client = MlflowClient(uri)
+        self.id = self._find(name, create)
+        self.entries: dict[str, Entry] = {}
+        token = None
+        while True:
+            page = self.client.search_runs([self.id], "", ViewType.ALL, PAGE, page_token=token)
+            for run in page:
+                if KEY in run.data.tags:
+                    self._mirror(run)
+            if not (token := page.token):
+                break
+
+    def _find(self, name: str, create: bool) -> str:
+        found = self.client.get_experiment_by_name(name)
+        if found and found.lifecycle_stage == "active":
+            return found.experiment_id
+        if not create:
+            known = [e.name for e in self.client.search_experiments() if e.experiment_id != "0"]
+            listed = ", ".join(sorted(known)) or "none"
+            raise AnalysisError(f"No sweep is named {name!r}. Known sweeps: {listed}.")
+        if found:
+            self.client.restore_experiment(found.experiment_id)
+            return found.experiment_id
+        return self.client.create_experiment(name, self.folder and str(self.folder), KIND)
+
+    def _mirror(self, run: Run) -> Entry:
+        entry = self.entries[run.data.tags[KEY]] = Entry(
+            id=run.info.run_id,
+            status=run.info.status,
+            deleted=run.info.lifecycle_stage != "active",
+            params=run.data.params,
+            tags=run.data.tags,
+            metrics=run.data.metrics,
+            datasets={i.dataset.digest for i in run.inputs.dataset_inputs} if run.inputs else set(),
+            artifact_uri=run.info.artifact_uri,
+        )
+        return entry
+
+    def get(self, key: str) -> Entry | None:
+        entry = self.entries.get(key)
+        return None if entry is None or entry.deleted else entry
+
+    def ensure(self, key: str, tags: dict[str, str]) -> Entry:
+        """The run with this key, created or restored if need be."""
+        entry = self.entries.get(key)
+        if entry is None:
+            entry = self._mirror(self.client.create_run(self.id, tags={KEY: key, **tags}))
+            entry.epochs = set()
+        elif entry.deleted:
+            self.client.restore_run(entry.id)
+            entry.deleted = False
+        self.update(entry, tags=tags)
+        return entry
+
+    def update(
+        self,
+        entry: Entry,
+        *,
+        params: Mapping[str, str] = {},
+        metrics: Mapping[str, float] = {},
+        tags: Mapping[str, str] = {},
+    ) -> None:
+        """Write what differs. MLflow stores the tags last, so one can vouch for the rest."""
+        params = {k: v for k, v in params.items() if k not in entry.params}
+        metrics = {k: v for k, v in metrics.items() if entry.metrics.get(k) != v}
+        tags = {k: v for k, v in tags.items() if entry.tags.get(k) != v}
+        if params or metrics or tags:
+            self.client.log_batch(
+                entry.id,
+                [Metric(k, float(v), _now(), 0) for k, v in metrics.items()],
+                [Param(k, v) for k, v in params.items()],
+                [RunTag(k, v) for k, v in tags.items()],
+            )
+            entry.params.update(params)
+            entry.metrics.update(metrics)
+            entry.tags.update(tags)
+
+    def extend_curve(self, entry: Entry, points: Mapping[int, Mapping[str, float]]) -> None:
+        """Log the epochs that the run lacks. Every point has a `train_loss`."""
+        if entry.epochs is None:
+            entry.epochs = {m.step for m in self.client.get_metric_history(entry.id, "train_loss")}
+        new = sorted(points.keys() - entry.epochs)
+        for start in range(0, len(new), 200):  # whole epochs in each request
+            batch = [
+                Metric(name, float(value), _now(), epoch)
+                for epoch in new[start : start + 200]
+                for name, value in points[epoch].items()
+            ]
+            self.client.log_batch(entry.id, batch)
+        entry.epochs.update(new)
+
+    def set_status(self, entry: Entry, status: str) -> None:
+        if entry.status == status:
+            return
+        if status == "RUNNING":
+            self.client.update_run(entry.id, status)
+        else:
+            self.client.set_terminated(entry.id, status)
+        entry.status = status
+
+    def remove_tag(self, entry: Entry, name: str) -> None:
+        if name in entry.tags:
+            self.client.delete_tag(entry.id, name)
+            del entry.tags[name]
+
+    def link(self, entry: Entry, dataset: Dataset) -> None:
+        if dataset.digest not in entry.datasets:
+            self.client.log_inputs(entry.id, [DatasetInput(dataset)])
+            entry.datasets.add(dataset.digest)
+
+    def _files(self, entry: Entry) -> ArtifactRepository:
+        # The database has absolute paths, which are wrong once a home is moved or copied.
+        if self.folder and self.folder.exists():
+            return get_artifact_repository((self.folder / entry.id / "artifacts").as_uri())
+        return get_artifact_repository(entry.artifact_uri, tracking_uri=self.uri)
+
+    def put(self, entry: Entry, name: str, content: bytes) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, name).write_bytes(content)
+            self._files(entry).log_artifact(str(Path(folder, name)))
+
+    def fetch(self, entry: Entry, name: str) -> bytes:
+        files = self._files(entry)
+        if isinstance(files, LocalArtifactRepository):
+            return Path(files.artifact_dir, name).read_bytes()
+        with tempfile.TemporaryDirectory() as folder:
+            return Path(files.download_artifacts(name, folder)).read_bytes()
+
+    def lost(self, entry: Entry, name: str) -> bool:
+        """Whether a local file was deleted. A server's files are taken on trust."""
+        files = self._files(entry)
+        local = isinstance(files, LocalArtifactRepository)
+        return local and not Path(files.artifact_dir, name).exists()
+
+
+def _create_database(path: Path, artifacts: Path) -> None:
+    """Build it aside: MLflow can open neither a half-built database nor one that two build."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".mlflow-") as folder:
+        draft = Path(folder, path.name)
+        url = make_url("sqlite://").set(database=str(draft)).render_as_string()
+        SqlAlchemyStore(url, str(artifacts.resolve())).engine.dispose()
+        if not path.exists():
+            draft.rename(path)
+
+
+def _now() -> int:
+    return int(time.time() * 1000)
