@@ -23,7 +23,7 @@ from ace_ray.images.files import File, read_many
 MAX_EXPANSION = 100
 EXPANSION_ALLOWANCE = 512 << 20
 _MEMBER_COST = 4096  # As on a disk, so that a flood of empty members meets the limit too.
-_VERSION = 1
+_VERSION = 2  # Raise it when what is cached changes.
 
 
 def digest(data: bytes) -> str:
@@ -99,7 +99,7 @@ def with_digests(files: Sequence[File], cache: Path, source: str) -> list[str]:
     """The digest of each file's bytes, reading only those that changed since the last time."""
     if all(file.digest for file in files):
         return [file.digest for file in files]
-    memory = cache / "digests" / f"{digest(source.encode())}.parquet"
+    memory = cache / "digests" / f"{_VERSION}-{digest(source.encode())}.parquet"
     with locked(memory):
         known = {}
         if memory.exists():

@@ -68,7 +68,7 @@ class Reading:
 
 def files_of(entries: pd.DataFrame) -> list[File]:
     columns = [entries[column].tolist() for column in ["name", *_LOCATOR, "file_digest"]]
-    return [File(*where, digest=digest) for *where, digest in zip(*columns, strict=True)]
+    return [File._make((*where, "", digest)) for *where, digest in zip(*columns, strict=True)]
 
 
 def read_surveyed(files: list[File]) -> Iterator[tuple[int, bytes]]:

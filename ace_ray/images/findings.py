@@ -61,10 +61,11 @@ def _leaks(index: pd.DataFrame) -> Iterator[str]:
 
 def _balance(index: pd.DataFrame, classes: Sequence[str]) -> Iterator[str]:
     sizes = np.bincount(index["label"], minlength=len(classes))
+    largest, smallest = classes[int(sizes.argmax())], classes[int(sizes.argmin())]
     if sizes.max() >= HEAVY_IMBALANCE * sizes.min() > 0:
         yield (
-            f"Heavy imbalance: {classes[sizes.argmax()]} has {count(sizes.max(), 'image')} and "
-            f"{classes[sizes.argmin()]} has {sizes.min():,}. Always answering the largest class "
+            f"Heavy imbalance: {largest} has {count(sizes.max(), 'image')} and "
+            f"{smallest} has {sizes.min():,}. Always answering the largest class "
             f"scores {sizes.max() / sizes.sum():.0%}, so look at balanced accuracy."
         )
     for split, labels in index[index["split"] != ""].groupby("split")["label"]:

@@ -46,6 +46,8 @@ def decode_entries(entries: pd.DataFrame, side: int) -> Decoded:
             image = _upright_rgb(data)
         except InputError as error:
             facts[row] = ("", 0, 0, str(error) if files[row].holder else "the file is missing")
+        except MemoryError as error:
+            raise InputError(f"There is too little memory to decode {files[row].path}.") from error
         else:
             pixels[row] = _square(image, side)
             facts[row] = (_pixel_digest(image), image.width, image.height, "")
@@ -96,9 +98,7 @@ def _to_8_bits(values: np.ndarray) -> Image.Image:
             "scale it to 8 or 16 bits"
         )
     if not floating and 0 < high < 256:
-        raise InputError(
-            f"it would be black, with values up to {high} of {white}: save it as 8-bit"
-        )
+        raise InputError(f"it would be black, as it peaks at {high} of {white}: save it as 8-bit")
     return Image.fromarray((np.rint(values * 255) if floating else values >> 8).astype(np.uint8))
 
 

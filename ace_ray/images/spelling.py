@@ -17,7 +17,7 @@ def class_names(uses: Mapping[tuple[str, str], int], notes: list[str]) -> dict[s
     for label, split in sorted(uses, key=lambda use: (use[1] != "train", -uses[use], use)):
         bare = " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")
         alike[bare].append((names[label], split))
-    merged = {}
+    merged: dict[str, str] = {}
     for bare, places in alike.items():
         spellings = list(dict.fromkeys(name for name, _ in places))
         if len(spellings) == 1:

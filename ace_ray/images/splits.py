@@ -133,8 +133,8 @@ def _own_splits(
 def _refuse_small_classes(pool: Pool, classes: Sequence[str], parts: list[str], own: bool) -> None:
     units = pool.units_per_class()
     # A class that a source's train split lacks is reported, and keeps its label.
-    small = np.flatnonzero((units < len(parts)) & ((units > 0) | (not own)))
-    if len(small):
+    small = np.flatnonzero((units < len(parts)) & ((units > 0) | (not own))).tolist()
+    if small:
         noun = "group" if pool.grouped else "distinct image"
         named = some(f"{classes[label]} ({count(units[label], noun)})" for label in small)
         raise InputError(
