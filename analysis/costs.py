@@ -16,6 +16,7 @@ class Costs:
     of: dict[str, Floats]  # latency, throughput, bytes, macs, params: (candidates,), NaN if unknown
     timings: dict[str, Floats]  # latency and throughput, if complete: (repeats, candidates)
     hardware: str  # where the latencies are from
+    from_user: bool
     notices: list[str]
 
     @property
@@ -62,7 +63,14 @@ def price(ranked: list[Candidate], goal: Goal, device: dict[str, float] | None) 
                 f"There is no comparable latency for {share}, so multiply-adds decide.{unchecked}"
             )
             goal = replace(goal, cost="macs", budget=None)
-    return Costs(goal=goal, of=of, timings=timings, hardware=hardware, notices=notices)
+    return Costs(
+        goal=goal,
+        of=of,
+        timings=timings,
+        hardware=hardware,
+        from_user=device is not None,
+        notices=notices,
+    )
 
 
 def _median(values: list[float]) -> float:

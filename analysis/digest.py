@@ -24,9 +24,9 @@ def summarise(field: Field, findings: Findings | None, report: Path, export_hint
     rows = [_row(f, index) for index in f.shown(MAX_ROWS)]
     tests = [
         f"{measure.capitalize()} of {comparison.name}: {sentences.rank_test(ranking)}"
-        for comparison in f.comparisons[:1]
+        for comparison in f.comparisons
         for measure, ranking in comparison.rankings.items()
-        if ranking.blocks > 1
+        if ranking.blocks > 1 and (measure == "accuracy" or comparison is f.comparisons[0])
     ]
     if f.comparisons and f.repeats == 1:
         tests = ["One repeat allows no Friedman or Nemenyi test."]
@@ -52,11 +52,10 @@ def mark(f: Findings, index: int) -> str:
 
 
 def versus_best(f: Findings, index: int) -> str:
-    best, differences = f.recommendation.best, f.everyone.differences
+    best = f.recommendation.best
     if index == best:
         return "best"
-    differs = differences.holm_p[index, best] < ALPHA
-    return points(differences.mean[index, best]) + (DIFFERS if differs else "")
+    return points(f.test[index] - f.test[best]) + (DIFFERS if f.differs_from_best[index] else "")
 
 
 def _row(f: Findings, index: int) -> dict[str, str]:

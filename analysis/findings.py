@@ -28,6 +28,10 @@ class Comparison:
     differences: stats.Differences
     scores: dict[str, Floats]  # by measure: (repeats, members)
 
+    @property
+    def slug(self) -> str:
+        return self.name.split()[0]
+
     @cached_property
     def rankings(self) -> dict[str, stats.Ranking]:
         return {
@@ -74,6 +78,27 @@ class Findings:
     def shown(self, limit: int) -> list[int]:
         kept = set(self.featured[:limit])
         return [i for i in self.order if i in kept]
+
+    @cached_property
+    def parents(self) -> dict[int, int]:
+        """For each pruned candidate, the ranked one that it was cut from."""
+        owner = {r.run.key: i for i, c in enumerate(self.candidates) for r in c.results}
+        keys = [candidate.results[0].run.parent for candidate in self.candidates]
+        return {i: owner[key] for i, key in enumerate(keys) if key in owner}
+
+    @property
+    def reference(self) -> int | None:
+        """What the choice is measured against: the best model before any pruning."""
+        choice, best = self.recommendation.choice, self.recommendation.best
+        unpruned = self.parents.get(best, best)
+        return next((i for i in (unpruned, best) if i != choice), None)
+
+    @cached_property
+    def differs_from_best(self) -> NDArray[np.bool_]:
+        """On test. Validation picked the best, so Holm's correction covers its pairs alone."""
+        best = self.recommendation.best
+        adjusted = stats.holm(np.delete(self.everyone.differences.p[best], best))
+        return np.insert(adjusted < ALPHA, best, False)
 
     @cached_property
     def everyone(self) -> Comparison:

@@ -9,7 +9,8 @@ from analysis.stats import Ranking
 from analysis.stats.verdict import MAX_REPEATS
 
 CHEAPEST = {"latency": "fastest", "bytes": "smallest", "macs": "cheapest"}
-CHEAPER = {"latency": "faster", "bytes": "smaller", "macs": "cheaper in multiply-adds"}
+CHEAPER = {"latency": "faster", "bytes": "smaller", "macs": "cheaper", "params": "fewer"}
+DEARER = {"latency": "slower", "bytes": "larger", "macs": "dearer", "params": "more"}
 COST = {"latency": "latency", "bytes": "size on disk", "macs": "multiply-adds"}
 
 
@@ -45,13 +46,13 @@ def headline(f: Findings) -> str:
         return f"Use {name}: it is both the most accurate model and the {CHEAPEST[kind]}."
     return (
         f"Use {name}{' for now' if advice.hopeful is not None else ''}: it is the most accurate, "
-        f"and no {CHEAPER[kind].split()[0]} model is shown to be within {margin(f)} of it."
+        f"and no {CHEAPER[kind]} model is shown to be within {margin(f)} of it."
     )
 
 
 def outcome(f: Findings) -> list[str]:
     """What the choice scores on the test images, and what it saves and costs."""
-    choice, best = f.recommendation.choice, f.recommendation.best
+    choice, other = f.recommendation.choice, f.reference
     if choice is None:
         return []
     top1 = f.over_images[1]
@@ -59,31 +60,31 @@ def outcome(f: Findings) -> list[str]:
         f"Chosen on validation, it scores {percent(f.test[choice])}% on test (95% interval over "
         f"images {formats.span(top1.low[choice], top1.high[choice])})."
     ]
-    if choice != best:
+    if other is not None:
         gap = f.everyone.differences.interval()
-        ratios = [_ratio(f, kind, choice, best) for kind in ("latency", "bytes")]
+        ratios = [saving(f, kind, choice, other) for kind in ("latency", "bytes")]
         saves = " and ".join(filter(None, ratios))
         sentences.append(
-            f"Against {f.candidates[best].label} it {f'is {saves}, and ' if saves else ''}differs "
-            f"by {points(gap.value[choice, best])} points on test (95% interval "
-            f"{formats.signed_span(gap.low[choice, best], gap.high[choice, best])})."
+            f"Against {f.candidates[other].label} it {f'is {saves}, and ' if saves else ''}differs "
+            f"by {points(gap.value[choice, other])} points on test (95% interval "
+            f"{formats.signed_span(gap.low[choice, other], gap.high[choice, other])})."
         )
     return sentences
 
 
-def _ratio(f: Findings, kind: str, index: int, reference: int) -> str:
+def saving(f: Findings, kind: str, index: int, reference: int) -> str:
     ratio = f.costs.of[kind][reference] / f.costs.of[kind][index]
     if math.isnan(ratio) or abs(ratio - 1) < 0.005:
         return ""
-    dearer = "slower" if kind == "latency" else "larger"
-    return f"{formats.factor(max(ratio, 1 / ratio))} {CHEAPER[kind] if ratio > 1 else dearer}"
+    word = CHEAPER[kind] if ratio > 1 else DEARER[kind]
+    return f"{formats.factor(max(ratio, 1 / ratio))} {word}"
 
 
 def doubts(f: Findings) -> list[str]:
     """Where the evidence is thin, and what would mend it."""
     advice, sentences = f.recommendation, []
     if advice.hopeful is not None and advice.choice is not None:
-        saves = _ratio(f, f.goal.cost, advice.hopeful, advice.choice)
+        saves = saving(f, f.goal.cost, advice.hopeful, advice.choice)
         gap = f.val[advice.best] - f.val[advice.hopeful]
         behind = f"only {percent(gap)} points behind" if gap >= 0.0005 else "level with"
         remedy = (

@@ -15,7 +15,6 @@ from analysis.writing import FORMULA_STARTS
 MAX_BYTES = 20_000_000
 SEPARATORS = "\t;|,"  # a comma comes last, since it may be a decimal mark
 MISSING = {"", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "?", "na", "n/a", "#n/a", "nan", "null"}
-MISSING |= {"none"}
 DECIMAL = r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?"
 THOUSANDS = r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?"
 
@@ -72,8 +71,7 @@ def read_sheet(path: Path) -> Sheet:
         raise AnalysisError(f"{path} is not CSV in UTF-8. Save it as that.") from error
 
     separator = max(tables, key=lambda separator: _regularity(tables[separator]))
-    rows = [row for row in tables[separator] if any(row.cells) and row.cells[0][:1] != "#"] or []
-    rows = _without_titles(rows)
+    rows = _without_titles([row for row in tables[separator] if any(row.cells)])
     if len(rows) < 2:
         raise AnalysisError(f"{path} needs a header and at least one row, of two or more columns.")
     width = max(len(row.cells) for row in rows)
@@ -111,23 +109,20 @@ def _clean(cell: str) -> str:
 
 
 def _regularity(rows: list[Row]) -> int:
-    """How many rows this separator splits. The wrong one misses the header, at least."""
-    return sum(len(row.cells) > 1 for row in rows if not _is_titlelike(row))
-
-
-def _is_titlelike(row: Row) -> bool:
-    return sum(map(bool, row.cells)) < 2
+    """How many rows this separator splits into the same number of cells."""
+    widths = Counter(len(row.cells) for row in rows if sum(map(bool, row.cells)) > 1)
+    return max(widths.values(), default=0)
 
 
 def _without_titles(rows: list[Row]) -> list[Row]:
-    """Drop what stands above the header: rows with far fewer cells than the table's."""
+    """Drop what stands above the header: rows with fewer cells than the table's."""
     filled = [sum(map(bool, row.cells)) for row in rows]
     usual = Counter(count for count in filled if count > 1).most_common(1)
     if not usual:
         return []
     # A header may leave its first cell empty.
-    start = next(i for i, count in enumerate(filled) if count >= max(usual[0][0] - 1, 2))
-    return rows[start:]
+    spans = [count + (not row.cells[0]) for row, count in zip(rows, filled, strict=True)]
+    return rows[next(i for i, span in enumerate(spans) if span >= usual[0][0]) :]
 
 
 def _bare(cell: str, unit: str) -> str:

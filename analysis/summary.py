@@ -1,4 +1,4 @@
-"""What the terminal shows. It is plain text, so it can be stored and shown without the statistics."""
+"""What the terminal shows. It is plain text, so showing it again needs no statistics."""
 
 import re
 from dataclasses import dataclass, field

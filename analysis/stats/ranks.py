@@ -36,6 +36,17 @@ class Ranking:
     iman_davenport_uncorrected: Test | None = None
     wilcoxon: Test | None = None
 
+    def groups(self) -> list[list[int]]:
+        """The longest runs of methods, best first, within one critical difference."""
+        order = np.argsort(self.mean_ranks, kind="stable")
+        ranks = self.mean_ranks[order]
+        ends = np.searchsorted(ranks, ranks + self.critical_difference, side="right")
+        return [
+            order[start:end].tolist()
+            for start, end in enumerate(ends)
+            if end > start + 1 and (start == 0 or end > ends[start - 1])
+        ]
+
 
 def rank(scores: ArrayLike, *, lower_is_better: bool = False, alpha: float = 0.05) -> Ranking:
     """scores: (blocks, methods)."""

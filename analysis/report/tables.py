@@ -1,0 +1,138 @@
+"""The report's tables: text for the page and LaTeX, and unrounded records for CSV."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from statistics import fmean
+
+import numpy as np
+from numpy.typing import NDArray
+
+from analysis import formats, stats
+from analysis.candidates import Candidate, Field
+from analysis.digest import HEADINGS, versus_best
+from analysis.findings import MAX_SHOWN, Findings
+from analysis.formats import UNKNOWN, percent, signed_span, span
+from analysis.measures import confusion_matrix
+
+
+@dataclass(frozen=True, kw_only=True)
+class Table:
+    name: str  # of its files
+    header: list[str]
+    rows: list[list[str]]
+    records: list[dict[str, object]]
+    styles: dict[tuple[int, int], str] = field(default_factory=dict)  # CSS class by row and column
+
+
+def from_cells(name: str, cells: list[dict[str, str]], records: list[dict]) -> Table:
+    rows = [list(row.values()) for row in cells]
+    return Table(name=name, header=list(cells[0]) if cells else [], rows=rows, records=records)
+
+
+def candidates(f: Findings) -> Table:
+    cells, records = [], []
+    top1, repeats, gap = f.over_images[1], f.over_repeats, f.behind_best
+    for i in f.order:
+        candidate, compared = f.candidates[i], len(f.candidates) > 1
+        row = {"Model": candidate.label, "Val": percent(f.val[i]), "Test": percent(f.test[i])}
+        row["95% over images"] = span(top1.low[i], top1.high[i])
+        if repeats:
+            row["95% over repeats"] = span(repeats.low[i], repeats.high[i])
+        if compared:
+            best = i == f.recommendation.best
+            row["vs best"] = versus_best(f, i)
+            row["95% paired over images"] = "" if best else signed_span(gap.low[i], gap.high[i])
+        cells.append(row | {h: formats.cost(k, f.costs.of[k][i]) for k, h in HEADINGS.items()})
+        records.append(
+            {
+                "candidate": candidate.label,
+                "recommended": i == f.recommendation.choice,
+                "non_inferior": f.recommendation.non_inferior[i],
+                "val_top1": f.val[i],
+                "top1": f.test[i],
+                **bounds("top1_images", top1, i),
+                **(bounds("top1_repeats", repeats, i) if repeats else {}),
+                "vs_best": gap.value[i],
+                **bounds("vs_best_images", gap, i),
+                "differs_from_best": f.differs_from_best[i],
+                "latency_ms": f.costs.of["latency"][i],
+                **{k: f.costs.of[k][i] for k in ("throughput", "bytes", "params", "macs")},
+            }
+        )
+    return from_cells("candidates", cells, records)
+
+
+def bounds(name: str, interval: stats.Interval, index: int | tuple[int, int]) -> dict[str, float]:
+    return {f"{name}_low": interval.low[index], f"{name}_high": interval.high[index]}
+
+
+def measures(f: Findings) -> Table:
+    cells, records = [], []
+    for i in f.order:
+        candidate, throughput = f.candidates[i], f.costs.of["throughput"][i]
+        row, record = {"Model": candidate.label}, dict[str, object](candidate=candidate.label)
+        for k, top in f.over_images.items():
+            row[f"Top-{k}"] = f"{percent(top.value[i])} ({span(top.low[i], top.high[i])})"
+            record |= {f"top{k}": top.value[i], **bounds(f"top{k}_images", top, i)}
+        balanced = candidate.mean["balanced_accuracy"]
+        cells.append(row | {"Balanced": percent(balanced), "Images/s": formats.digits(throughput)})
+        records.append(record | {"balanced_accuracy": balanced, "throughput": throughput})
+    return from_cells("measures", cells, records)
+
+
+def unranked(entrants: Field) -> Table:
+    cells, records = [], []
+    for c in entrants.unranked:
+        val = c.mean.get("val_top1")
+        shown = UNKNOWN if val is None else percent(val)
+        cells.append({"Model": c.label, "Why it is not ranked": c.unranked, "Val": shown})
+        records.append({"candidate": c.label, "reason": c.unranked, "val_top1": val})
+    return from_cells("unranked", cells, records)
+
+
+def problems(entrants: Field) -> Table:
+    records = [vars(problem) for problem in entrants.problems]
+    cells = [{name.capitalize(): str(value) for name, value in row.items()} for row in records]
+    return from_cells("problems", cells, records)
+
+
+def pooled_confusion(candidate: Candidate, classes: int) -> NDArray[np.int64]:
+    return np.sum([confusion_matrix(r.evaluated.test, classes) for r in candidate.results], axis=0)
+
+
+def confusions(f: Findings, first: int) -> Table:
+    """The text has the commonest mistakes of `first`; the CSV, whole matrices of more models."""
+    classes, records = f.sweep.data.classes, []
+    for i in dict.fromkeys([first, *f.featured[:MAX_SHOWN]]):
+        counts, name = pooled_confusion(f.candidates[i], len(classes)), f.candidates[i].label
+        records += [
+            {"candidate": name, "true": classes[a], "predicted": classes[b], "images": counts[a, b]}
+            for a, b in np.argwhere(counts)
+        ]
+    counts = pooled_confusion(f.candidates[first], len(classes))
+    mistakes = [(a, b) for a, b in np.argwhere(counts) if a != b]
+    cells = [
+        {
+            "True class": classes[a],
+            "Taken for": classes[b],
+            "% of the class": percent(counts[a, b] / counts[a].sum()),
+        }
+        for a, b in sorted(mistakes, key=lambda cell: -counts[cell])[:10]
+    ]
+    return from_cells("confusion", cells, records)
+
+
+def identifiability(f: Findings) -> Table:
+    shares = defaultdict(list)
+    for index, candidate in enumerate(f.candidates):
+        parent = f.candidates[f.parents[index]] if index in f.parents else None
+        inherited = parent.run.axes if parent else {}
+        axes = [f"{k}={v}" for k, v in candidate.run.axes.items() if k not in inherited]
+        name = " ".join([parent.label if parent else candidate.run.model, *axes])
+        for result in candidate.results:
+            for layer, share in result.evaluated.identifiable.items():
+                shares[name, layer].append(share)
+    means = [(name, layer, fmean(values)) for (name, layer), values in shares.items()]
+    cells = [{"Model": m, "Layer": layer, "Identifiable %": percent(s)} for m, layer, s in means]
+    records = [{"model": m, "layer": layer, "identifiable": s} for m, layer, s in means]
+    return from_cells("identifiability", cells, records)
