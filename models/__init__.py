@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from models.errors import ModelError
 
 if TYPE_CHECKING:
-    from models.building import architecture, build
+    from models.building import architecture, build, skeleton
     from models.weights import Weights, fetch_weights, load_weights, normalisation
 
 __all__ = [
@@ -20,11 +20,12 @@ __all__ = [
     "fetch_weights",
     "load_weights",
     "normalisation",
+    "skeleton",
 ]
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    home = "building" if name in ("architecture", "build") else "weights"
+    home = "building" if name in ("architecture", "build", "skeleton") else "weights"
     return getattr(import_module(f"models.{home}"), name)

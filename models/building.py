@@ -32,7 +32,10 @@ def build(name: str, num_classes: int, image_size: int | None = None, **options:
 def architecture(
     name: str, num_classes: int, image_size: int | None = None, **options: Any
 ) -> nn.Module:
-    """`build` without fetching or loading: the file or repo of `weights` need not be in reach."""
+    """`build` without fetching or loading, so the file or repo of `weights` need not be in reach.
+
+    Layers that those weights will replace may be left at zero.
+    """
     size = DEFAULT_SIZE if image_size is None else image_size
     names.check(name, size, options | {"weights": None})
     if num_classes < 1:
@@ -54,8 +57,18 @@ def architecture(
     return model
 
 
+def skeleton(
+    name: str, num_classes: int, image_size: int | None = None, **options: Any
+) -> nn.Module:
+    """`architecture` for loading a saved model into: it may skip the initialisation."""
+    awaited = {"weights": options.get("weights") or "a saved model"}
+    return architecture(name, num_classes, image_size, **options | awaited)
+
+
 def _user_model(reference: str, num_classes: int, image_size: int) -> nn.Module:
-    function = load_function(reference)
+    # The file runs once per process, so a seed set at its top would affect the first build alone.
+    with torch.random.fork_rng(devices=[]):
+        function = load_function(reference)
     with explaining_errors(reference):
         wants_size = "image_size" in inspect.signature(function).parameters
         model = function(num_classes, **({"image_size": image_size} if wants_size else {}))

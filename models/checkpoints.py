@@ -26,8 +26,9 @@ def read_state(source: str | Path) -> dict[str, Tensor]:
     path = _find(source, *_WEIGHTS_FILES)
     if path is None:
         raise ModelError(f"{source} holds neither {' nor '.join(_WEIGHTS_FILES)}")
+    is_safetensors = path.suffix.lower() == ".safetensors"
     try:
-        if path.suffix.lower() == ".safetensors":
+        if is_safetensors:
             saved = safetensors.torch.load_file(path)
         else:
             saved = torch.load(path, map_location="cpu", weights_only=True)
@@ -43,7 +44,11 @@ def read_state(source: str | Path) -> dict[str, Tensor]:
     for wrapper in ("module.", "_orig_mod."):  # left by DataParallel and torch.compile
         if all(key.startswith(wrapper) for key in state):
             state = {key.removeprefix(wrapper): tensor for key, tensor in state.items()}
-    return state
+    if is_safetensors:
+        return state
+    # As safetensors would give them, so that they can be stored in it: dense and unshared.
+    dense = torch.contiguous_format
+    return {key: tensor.detach().clone(memory_format=dense) for key, tensor in state.items()}
 
 
 def read_normalisation(source: str | Path) -> tuple[list[float], list[float]] | None:
@@ -55,7 +60,9 @@ def read_normalisation(source: str | Path) -> tuple[list[float], list[float]] | 
     except ValueError as error:
         raise ModelError(f"{path} is not valid JSON: {error}") from error
     match config:
-        case {"pretrained_cfg": {"mean": mean, "std": std}} | {"mean": mean, "std": std}:
+        case {"pretrained_cfg": {"mean": mean, "std": std}}:
+            return mean, std
+        case {"architecture": _, "mean": mean, "std": std}:  # timm's older layout
             return mean, std
     return None
 
@@ -104,6 +111,6 @@ def _download(repo: str, file: str) -> Path | None:
         return Path(hf_hub_download(repo, file))
     except errors.RemoteEntryNotFoundError:
         return None
-    except (OSError, ValueError) as error:
+    except Exception as error:  # its HTTP client's errors pass through, and that client varies
         cause = " ".join(str(error).split())
         raise ModelError(f"cannot fetch {file} of the Hugging Face repo {repo}: {cause}") from error

@@ -15,7 +15,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from importlib.abc import MetaPathFinder, SourceLoader
+from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from pathlib import Path, PurePosixPath
 from types import ModuleType
@@ -26,7 +26,7 @@ from models.errors import ModelError
 
 def is_reference(name: str) -> bool:
     """Whether `name` points into a Python file, rather than naming something built in."""
-    return ":" in name or name.endswith(".py")
+    return ":" in name or name.lower().endswith(".py")
 
 
 def source_files(reference: str) -> dict[str, str]:
@@ -92,7 +92,7 @@ def explaining_errors(reference: str, doing: str = "") -> Iterator[None]:
 
 def _parse(reference: str) -> tuple[Path, str]:
     file, _, function_name = reference.rpartition(":")
-    if not file.endswith(".py") or not function_name.isidentifier():
+    if not file.lower().endswith(".py") or not function_name.isidentifier():
         raise ModelError(f"{reference!r} must name a file and a function, as in my_net.py:build")
     path = Path(file).expanduser().absolute()
     if not path.is_file():
@@ -116,7 +116,7 @@ def _candidates(tree: ast.AST, importer: str) -> Iterator[str]:
                 yield from (f"{stem}.py", f"{stem}/__init__.py")
 
 
-class _UserPackage(MetaPathFinder, SourceLoader):
+class _UserPackage(MetaPathFinder, Loader):
     """Serves the given sources, and nothing else, as a package. It writes no bytecode."""
 
     def __init__(self, folder: Path, sources: dict[str, str]) -> None:
@@ -131,20 +131,18 @@ class _UserPackage(MetaPathFinder, SourceLoader):
 
     def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if fullname in self._paths:
-            return importlib.util.spec_from_loader(fullname, self)
+            file = self._paths[fullname]
+            folders: list[str] | None = [] if Path(file).name == "__init__.py" else None
+            return importlib.util.spec_from_file_location(
+                fullname, file, loader=self, submodule_search_locations=folders
+            )
         if any(name.startswith(f"{fullname}.") for name in self._paths):
             return ModuleSpec(fullname, None, is_package=True)
         return None
 
-    def get_filename(self, fullname: str | None = None) -> str:
-        return self._paths[str(fullname)]
-
-    def get_data(self, path: str) -> bytes:
-        return self._texts[path].encode()
-
     def exec_module(self, module: ModuleType) -> None:
         vars(module)["__builtins__"] = {**vars(builtins), "__import__": self._import}
-        path = self.get_filename(module.__name__)
+        path = self._paths[module.__name__]
         exec(compile(self._texts[path], path, "exec", dont_inherit=True), vars(module))
 
     def _import(
