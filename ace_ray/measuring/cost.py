@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
+from ace_ray.pruning.running import evaluating, for_model
+
 
 def count_params(model: nn.Module) -> int:
     """Frozen parameters count too, and tied ones count once."""
@@ -16,26 +18,9 @@ def count_params(model: nn.Module) -> int:
 
 def count_macs(model: nn.Module, example: Tensor) -> int:
     """Multiply-adds per image in convolutions and matrix products. `example` is a batch."""
-    device = next(model.parameters(), example).device
-    with (
-        _in_eval_mode(model),
-        _unfused_attention(),
-        torch.no_grad(),
-        FlopCounterMode(display=False) as counter,
-    ):
-        model(example[:1].to(device))
+    with evaluating(model), _unfused_attention(), FlopCounterMode(display=False) as counter:
+        model(for_model(example[:1], model))
     return counter.get_total_flops() // 2
-
-
-@contextmanager
-def _in_eval_mode(model: nn.Module) -> Iterator[None]:
-    modes = {module: module.training for module in model.modules()}
-    model.eval()
-    try:
-        yield
-    finally:
-        for module, training in modes.items():
-            module.training = training
 
 
 @contextmanager

@@ -64,6 +64,5 @@ def _decode(path: str | Path, side: int) -> np.ndarray | Unreadable:
 
 def _best(path: str | Path, logits: np.ndarray, card: Card) -> Prediction:
     probability = 1 / np.exp(logits - logits.max()).sum()  # the softmax at its largest entry
-    return Prediction(
-        path=path, label=card.classes[logits.argmax()], probability=float(probability)
-    )
+    label = card.classes[int(logits.argmax())]
+    return Prediction(path=path, label=label, probability=float(probability))

@@ -54,9 +54,11 @@ def to_onnx(model: nn.Module, size: int, metadata: Mapping[str, str] | None = No
         )
         assert exported is not None
         graph = exported.model.graph
-        exported.rename_axes({str(graph.inputs[0].shape[0]): "batch"})
-        for part in (graph, *graph.all_nodes()):
-            part.metadata_props.clear()  # the exporter's notes on where each node came from
+        if shape := graph.inputs[0].shape:
+            exported.rename_axes({str(shape[0]): "batch"})
+        graph.metadata_props.clear()  # the exporter's notes on where everything came from
+        for node in graph.all_nodes():
+            node.metadata_props.clear()
         exported.model.metadata_props.update(metadata or {})
         return exported.model_proto.SerializeToString()
 

@@ -34,8 +34,10 @@ def from_bytes(skeleton: nn.Module, data: bytes) -> nn.Module:
     """The saved model, in eval mode."""
     from ace_ray.pruning import restore
 
+    state = skeleton.state_dict()  # for its version metadata, which some modules insist on
+    state.clear()
     try:
-        state = safetensors.torch.load(data)
+        state.update(safetensors.torch.load(data))
     except SafetensorError as error:
         raise InputError(f"not a safetensors file, or a damaged one: {error}") from error
     metadata = _header(data).get("__metadata__") or {}

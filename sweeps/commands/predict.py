@@ -1,6 +1,7 @@
 """`ace-ray predict`."""
 
 import csv
+import io
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -15,6 +16,8 @@ def predict(
     """Classify images with an exported model. Prints a line each: path, class, probability."""
     from ace_ray import shipping
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="surrogateescape")  # a file name need not be UTF-8
     lines = csv.writer(sys.stdout, delimiter="\t", lineterminator="\n")
     failed = False
     for result in shipping.predict(model, images):
