@@ -71,7 +71,7 @@ def to_parquet(array: np.ndarray) -> pa.Buffer:
     column = pa.FixedSizeBinaryArray.from_buffers(pa.binary(width), len(array), [None, values])
     sink = pa.BufferOutputStream()
     plain = {"compression": "none", "use_dictionary": False, "write_statistics": False}
-    pq.write_table(pa.table({COLUMN: column}), sink, write_page_checksum=True, **plain)
+    pq.write_table(pa.table({COLUMN: column}), sink, **plain)
     return sink.getvalue()
 
 

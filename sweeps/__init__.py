@@ -1,0 +1,1 @@
+"""From a sweep file to a report: spec, plan, store, stage bodies, launch and command line."""

@@ -1,14 +1,12 @@
 """Cutting a classifier into its convolutions and its head, so that the first can run only once."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
-import torch
-from torch import Tensor, fx, nn
+from torch import fx, nn
 
 from ace_ray.errors import InputError
-from ace_ray.shards import Ids
-from ace_ray.training.feeds import Batch, Feed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,24 +55,23 @@ def _between(model: nn.Module, start: fx.Node, end: fx.Node) -> nn.Module:
     return fx.GraphModule(model, graph).eval()
 
 
-@dataclass(frozen=True)
-class Through:
-    """A feed as a frozen trunk sees it, for a trunk that no other trial shares."""
+@contextmanager
+def holding_trunk(model: nn.Module) -> Iterator[None]:
+    """Freeze the convolutions where they are, for a trunk whose output no other trial shares."""
+    head = cut(model).head
+    learning, moving = set(head.parameters()), set(head.modules())
+    held = [param for param in model.parameters() if param.requires_grad and param not in learning]
+    layers = [layer for layer in model.modules() if not list(layer.children())]
 
-    trunk: nn.Module
-    feed: Feed
+    def still(*_: object) -> None:
+        for layer in layers:
+            layer.training &= layer in moving
 
-    def __len__(self) -> int:
-        return len(self.feed)
-
-    def shuffled(self, batch_size: int, seed: int, epoch: int) -> Iterator[Batch]:
-        for inputs, labels in self.feed.shuffled(batch_size, seed, epoch):
-            yield self._features(inputs), labels
-
-    def plain(self, batch_size: int) -> Iterator[tuple[Ids, Batch]]:
-        for positions, (inputs, labels) in self.feed.plain(batch_size):
-            yield positions, (self._features(inputs), labels)
-
-    @torch.no_grad()
-    def _features(self, inputs: Tensor) -> Tensor:
-        return self.trunk.eval()(inputs.contiguous())
+    for param in held:
+        param.requires_grad_(False)
+    try:
+        with model.register_forward_pre_hook(still):
+            yield
+    finally:
+        for param in held:
+            param.requires_grad_(True)

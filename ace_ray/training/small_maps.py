@@ -61,14 +61,15 @@ def _as_product(conv: nn.Conv2d, height: int, width: int) -> Iterator[None]:
         if conv.groups == 1:
             flat = seen.permute(0, 2, 3, 1).flatten(1)
             return functional.linear(flat, conv.weight, conv.bias)[:, :, None, None].clone()
-        taps = conv.weight.view(-1, rows, columns).to(seen.dtype)
-        output = (seen * taps).sum((2, 3), keepdim=True)
+        kernels = conv.weight.view(-1, rows, columns).to(seen.dtype)
+        output = (seen * kernels).sum((2, 3), keepdim=True)
         return output if conv.bias is None else output + conv.bias.to(seen.dtype)[:, None, None]
 
     if live.numel() == 0:
         yield
         return
-    conv.weight = nn.Parameter(live.permute(0, 2, 3, 1).flatten(1).clone(), whole.requires_grad)
+    taps = live.permute(0, 2, 3, 1).flatten(1).clone(memory_format=torch.contiguous_format)
+    conv.weight = nn.Parameter(taps, whole.requires_grad)
     vars(conv)["forward"] = forward
     try:
         yield

@@ -1,0 +1,1 @@
+"""The engine on Ray: decoding, sharing and streaming shards, and gathering statistics."""

@@ -1,0 +1,1 @@
+"""One module per command. Each imports its heavy libraries when it runs."""

@@ -1,0 +1,27 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sweeps.commands.options import DEFAULT_HOME, HomeFolder, SweepName
+
+
+def report(
+    name: SweepName,
+    home: HomeFolder = DEFAULT_HOME,
+    latencies: Annotated[
+        Path | None, typer.Option(help="A CSV of latencies from your own device, to rank by.")
+    ] = None,
+) -> None:
+    """Rebuild a sweep's report from MLflow."""
+    from rich.console import Console
+
+    from analysis.publish import write_report
+    from sweeps.home import Home
+
+    place = Home.at(home)
+    place.require_records()
+    summary = write_report(
+        place.tracker(name), place.folder(name), latencies=latencies, export_hint=place.option
+    )
+    Console().print(summary)

@@ -1,0 +1,65 @@
+"""Starting Ray so that it listens on loopback, calls nobody and leaves nothing behind."""
+
+import os
+import secrets
+import tempfile
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from sweeps import machine
+from sweeps.errors import SweepError
+
+# Where a user's credentials, packages and downloads live; workers still need them.
+KEPT_FROM_HOME = (".aws", ".azure", ".cache", ".config", ".local")
+LONGEST_TEMP = 20  # Ray's sockets lie deep in its folder, and their paths may have 107 bytes
+
+
+@contextmanager
+def session(address: str | None) -> Iterator[Path]:
+    """Yields a scratch folder that lasts as long as the connection."""
+    temp = None if len(tempfile.gettempdir()) <= LONGEST_TEMP else "/tmp"
+    with tempfile.TemporaryDirectory(prefix="ace-", dir=temp, ignore_cleanup_errors=True) as name:
+        scratch = Path(name)
+        (empty := scratch / "empty").mkdir()
+        try:
+            # Workers put the driver's folder first on sys.path, where a user's models.py would
+            # shadow our package.
+            with chdir(empty):
+                if address:
+                    _join(address)
+                else:
+                    _start(scratch)
+            yield scratch
+        finally:
+            ray.shutdown()
+
+
+def _join(address: str) -> None:
+    try:
+        ray.init(address, runtime_env={"env_vars": machine.ALLOCATOR})
+    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+        raise SweepError(f"cannot join a Ray cluster at {address}: {error}") from error
+
+
+def _start(scratch: Path) -> None:
+    # A head asks the cloud metadata addresses where it runs, unless its home has this file.
+    (home := scratch / "home").mkdir()
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    for name in KEPT_FROM_HOME:
+        if (Path.home() / name).exists():
+            (home / name).symlink_to(Path.home() / name)
+    os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
+    os.environ["RAY_USAGE_STATS_REPORT_URL"] = "http://127.0.0.1:9/"
+    options: dict[str, Any] = {"include_dashboard": False, "_temp_dir": str(scratch)}
+    if size := os.environ.get("ACE_RAY_OBJECT_STORE_MB"):
+        options["object_store_memory"] = int(size) << 20
+    real_home = str(Path.home())
+    os.environ["HOME"] = str(home)
+    try:
+        ray.init("local", **options)
+    finally:
+        os.environ["HOME"] = real_home

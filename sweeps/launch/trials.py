@@ -1,0 +1,111 @@
+"""Jobs as Tune trials. A job is a chain of stages, such as a training and its evaluation."""
+
+import os
+import pickle
+import traceback
+import uuid
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Protocol
+
+import ray
+from ray import tune
+from ray.tune.experiment import Trial
+
+from sweeps.keys import Stage
+from sweeps.launch.resources import Request
+from sweeps.work import explain, perform
+from sweeps.work.context import Context
+
+RETRIES = 3  # of a trial whose process or node died
+TUNE_SETTINGS = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "86400",  # the store, not Tune, knows what is done
+}
+
+
+class Watcher(Protocol):
+    def started(self, stage: Stage) -> None: ...
+    def epoch(self, stage: Stage, epoch: dict[str, Any]) -> None: ...
+    def ended(self, stage: Stage, failure: str | None) -> None: ...
+
+
+def run_trials(
+    jobs: Sequence[Sequence[Stage]],
+    context: Context,
+    request: Request,
+    scratch: Path,
+    watcher: Watcher,
+) -> None:
+    os.environ.update(TUNE_SETTINGS)
+    # Pickled one by one, so that a trial unpacks its own job and not the whole grid.
+    trainable = tune.with_parameters(_trial, jobs=[pickle.dumps(j) for j in jobs], context=context)
+    tune.Tuner(
+        tune.with_resources(trainable, {"cpu": request.cpus, "gpu": request.gpus}),
+        param_space={"job": tune.grid_search(range(len(jobs)))},
+        tune_config=tune.TuneConfig(reuse_actors=True),
+        run_config=tune.RunConfig(
+            name=uuid.uuid4().hex[:8],
+            storage_path=str(scratch / "tune"),
+            verbose=0,
+            callbacks=[_Relay(jobs, watcher)],
+            failure_config=tune.FailureConfig(max_failures=RETRIES),
+        ),
+    ).fit()
+
+
+def _trial(config: dict[str, int], jobs: list[bytes], context: Context) -> None:
+    latest: dict[str, Any] = {}
+    for step, stage in enumerate(pickle.loads(jobs[config["job"]])):
+
+        def report(epoch: dict[str, Any], step: int = step) -> None:
+            tune.report({"step": step, "epoch": epoch})
+
+        try:
+            perform(stage, replace(context, report=report, latest=latest))
+        except (ray.exceptions.ObjectLostError, ConnectionError):
+            raise  # no fault of the trial's, so Tune tries it again
+        except Exception as error:
+            traceback.print_exc()
+            tune.report({"step": step, "failure": explain(error)})
+            return
+        tune.report({"step": step})
+
+
+class _Relay(tune.Callback):
+    """Tells the watcher, in the driver, what the trials report."""
+
+    def __init__(self, jobs: Sequence[Sequence[Stage]], watcher: Watcher) -> None:
+        self._jobs, self._watcher = jobs, watcher
+        self._steps: dict[int, int] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return tune.Callback, ()  # Tune pickles its settings, for a restore that we never use
+
+    def on_trial_start(self, iteration: int, trials: list, trial: Trial, **info: Any) -> None:
+        self._watcher.started(self._current(trial))
+
+    def on_trial_result(
+        self, iteration: int, trials: list, trial: Trial, result: dict, **info: Any
+    ) -> None:
+        job = trial.config["job"]
+        if "step" not in result or result["step"] < self._steps.get(job, 0):
+            return
+        stage = self._jobs[job][result["step"]]
+        if "epoch" in result:
+            self._watcher.epoch(stage, result["epoch"])
+        else:
+            self._steps[job] = result["step"] + 1
+            self._watcher.ended(stage, result.get("failure"))
+
+    def on_trial_error(self, iteration: int, trials: list, trial: Trial, **info: Any) -> None:
+        error = trial.get_pickled_error()
+        cause = f"its process died {RETRIES + 1} times; it crashes, or runs out of memory"
+        known = error and not isinstance(error, ray.exceptions.RayActorError)
+        self._watcher.ended(self._current(trial), explain(error) if error and known else cause)
+
+    def _current(self, trial: Trial) -> Stage:
+        job = self._jobs[trial.config["job"]]
+        return job[min(self._steps.get(trial.config["job"], 0), len(job) - 1)]

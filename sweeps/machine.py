@@ -1,0 +1,29 @@
+"""What this machine has, found without torch or Ray."""
+
+import os
+import shutil
+import subprocess
+
+from ace_ray.hardware import processor
+from sweeps.errors import SweepError
+from sweeps.spec import Timing
+
+# By default glibc hands each large tensor back to the kernel and faults its pages in again at
+# the next step. Processes that we start keep them.
+ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2 << 30)}
+
+
+def graphics_card() -> str | None:
+    if not shutil.which("nvidia-smi") or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return None
+    query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+    answer = subprocess.run(query, capture_output=True, text=True)
+    return answer.stdout.partition("\n")[0].strip() if answer.returncode == 0 else None
+
+
+def timing_hardware(timing: Timing) -> str:
+    name = processor() if timing.device == "cpu" else graphics_card()
+    if not name:
+        raise SweepError("timing.device is cuda, but this machine has no GPU: use cpu")
+    threads = f"{timing.threads} thread{'s' * (timing.threads > 1)}"
+    return f"{name}, {threads}, {timing.runtime}"

@@ -1,0 +1,18 @@
+"""The ready-made sweeps: the YAML files beside this one."""
+
+from pathlib import Path
+
+from sweeps.errors import SweepError, suggestion
+
+
+def files() -> dict[str, Path]:
+    return dict(sorted((path.stem, path) for path in Path(__file__).parent.glob("*.yaml")))
+
+
+def find(name: str) -> Path:
+    known = files()
+    if name.lower() in known:
+        return known[name.lower()]
+    nearby = [str(path) for path in Path(name).parent.glob("*.y*ml")]
+    hint = suggestion(name, [*nearby, *known])
+    raise SweepError(f"{name} is neither a file nor a ready-made sweep. {hint}")

@@ -1,0 +1,24 @@
+name: ace-thesis-small
+description: "ace-thesis for a laptop: your images, 200 a class, 3 epochs, 3 cached views."
+data:
+  source: ???               # a folder of class folders, or imagenet50:PATH
+  size: 224
+  resize: 256
+  per_class: 200
+repeats: 1
+models: [{name: vgg16, pretrained: true}]
+train:
+  epochs: 3
+  batch_size: 64
+  optimizer: sgd
+  lr: 1e-3
+  momentum: 0.9
+  augment: resized-crop
+  freeze: true
+  views: 3
+prune:
+  criteria: [ace, magnitude-masked, random]
+  ratios: [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95]
+  layers: dense
+  threshold: 2
+  finetune: {epochs: [0, 3], batch_size: 32, schedule: constant}
