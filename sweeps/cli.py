@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from sweeps.commands import data, export, plan, predict, ready, report, run, ui
+from sweeps.commands import compare, data, export, plan, predict, ready, report, run, ui
 
 app = typer.Typer(
     help="Find the smallest, fastest CNN that is as accurate as the best, with the evidence.",
@@ -23,6 +23,7 @@ for command in (
     ui.ui,
     export.export,
     predict.predict,
+    compare.compare,
     ready.schema,
 ):
     app.command()(command)
