@@ -131,7 +131,8 @@ class Findings:
     def over_repeats(self) -> stats.Interval | None:
         if self.repeats < 2:
             return None
-        mean, low, high = stats.over_repeats(self._test_scores)
+        images = len(self.candidates[0].results[0].evaluated.test.rows)
+        mean, low, high = stats.over_repeats(self._test_scores, step=1 / images)
         return stats.Interval(mean, low.clip(0, 1), high.clip(0, 1))
 
     @cached_property

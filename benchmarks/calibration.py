@@ -9,8 +9,9 @@ the weights plays the part of the training seed.
 """
 
 import argparse
+import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -23,7 +24,7 @@ IMAGES, TRAIN, TEST = 1000, 700, 150
 METHODS, FEATURES, SIGNAL = 4, 4, 0.3
 SEED_NOISE = {"small": 0.05, "large": 0.25}
 DRAWN = 300  # repeats; their mean is the truth for an interval over repeats
-RESAMPLES = 500
+RESAMPLES = 1000
 GAP = 0.1
 
 
@@ -66,46 +67,54 @@ def coverage(trial: Trial, repeats: int) -> dict[str, float]:
         "paired": covers(paired, truth[::2] - truth[1::2]).mean(),
     }
     if repeats > 1:
-        interval = stats.over_repeats(hits.mean(axis=2), resamples=RESAMPLES)
+        interval = stats.over_repeats(hits.mean(axis=2), step=1 / TEST, resamples=RESAMPLES)
         found["over repeats"] = covers(interval, trial.hits.mean(axis=(0, 2))).mean()
     return found
 
 
-def verdicts(trial: Trial, repeats: int, resplit: bool) -> dict[str, float]:
+def differences(trial: Trial, repeats: int) -> stats.Differences:
     hits = trial.hits[:repeats]
-    scores, pairs = hits.mean(axis=2), np.triu_indices(METHODS, 1)
     if repeats == 1:
-        differences = stats.one_repeat(hits[0])
-    elif resplit:
-        differences = stats.redrawn_images(scores, test_images=TEST, train_images=TRAIN)
-    else:
-        differences = stats.shared_images(hits)
-    ranking = stats.rank(scores)
-    separated = np.ptp(ranking.mean_ranks) > ranking.critical_difference
+        return stats.one_repeat(hits[0])
+    if (trial.rows == trial.rows[0]).all():
+        return stats.shared_images(hits)
+    return stats.redrawn_images(hits.mean(axis=2), test_images=TEST, train_images=TRAIN)
+
+
+def verdicts(trial: Trial, repeats: int) -> dict[str, float]:
+    found = differences(trial, repeats)
     # The first model is given a real lead. The rest are cheaper, and exactly one margin behind.
     lead = np.eye(METHODS)[0] * GAP
-    led = replace(differences, mean=differences.mean + lead[:, None] - lead[None, :])
-    cost = np.arange(METHODS, 0.0, -1)
+    led = replace(found, mean=found.mean + lead[:, None] - lead[None, :])
+    advice = recommend(led.mean[:, 0], np.arange(METHODS, 0.0, -1), led, margin=GAP)
     return {
-        "one pair": (differences.p[pairs] < 0.05).mean(),
-        "any pair": (differences.holm_p < 0.05).any(),
-        "Nemenyi": bool(ranking.friedman and ranking.friedman.p < 0.05 and separated),
+        "one pair": (found.p[np.triu_indices(METHODS, 1)] < 0.05).mean(),
+        "any pair": (found.holm_p < 0.05).any(),
         "finds a gap": (led.interval().low[0, 1:] > 0).mean(),
-        "misled": recommend(scores.mean(axis=0) + lead, cost, led, margin=GAP).choice != 0,
+        "misled": advice.choice != 0,
     }
 
 
+def rank_tests(trial: Trial, repeats: int) -> dict[str, float]:
+    ranking = stats.rank(trial.hits[:repeats].mean(axis=2))
+    separated = np.ptp(ranking.mean_ranks) > ranking.critical_difference
+    return {"Nemenyi": bool(ranking.friedman and ranking.friedman.p < 0.05 and separated)}
+
+
 def rates(
-    *, resplit: bool, seed_noise: float, repeats: Sequence[int], trials: int, intervals: bool = True
+    *checks: Callable[[Trial, int], dict[str, float]],
+    resplit: bool,
+    seed_noise: float,
+    repeats: Sequence[int],
+    trials: int,
 ) -> dict[int, dict[str, float]]:
     """The share of trials in which each thing happened, by number of repeats."""
     rng = np.random.default_rng(0)
     totals: dict[int, dict[str, float]] = {count: defaultdict(float) for count in repeats}
     for _ in range(trials):
-        trial = simulate(rng, resplit, seed_noise, DRAWN if intervals else max(repeats))
-        for count in repeats:
-            found = (coverage(trial, count) if intervals else {}) | verdicts(trial, count, resplit)
-            for name, happened in found.items():
+        trial = simulate(rng, resplit, seed_noise, DRAWN if coverage in checks else max(repeats))
+        for count, check in itertools.product(repeats, checks):
+            for name, happened in check(trial, count).items():
                 totals[count][name] += happened / trials
     return totals
 
@@ -121,7 +130,13 @@ def main() -> None:
     for resplit in (False, True):
         for size, noise in SEED_NOISE.items():
             table = rates(
-                resplit=resplit, seed_noise=noise, repeats=(1, 2, 3, 5, 10), trials=trials
+                coverage,
+                verdicts,
+                rank_tests,
+                resplit=resplit,
+                seed_noise=noise,
+                repeats=(1, 2, 3, 5, 10),
+                trials=trials,
             )
             for repeats, row in table.items():
                 cells = [f"{row[name] * 100:.1f}" if name in row else "" for name in columns]

@@ -1,1 +1,1 @@
-"""Figures. Each series has its own marker as well as its own colour, so grey print loses nothing."""
+"""Figures. Each series has a marker as well as a colour, so grey print loses nothing."""

@@ -92,7 +92,7 @@ def _statistics(f: Findings) -> Iterable[str]:
     yield (
         f"The recommended model is the one with the least {sentences.COST[f.goal.cost]} whose "
         f"validation accuracy is non-inferior to the best's, with a margin of "
-        f"{sentences.margin(f)} (one-sided, {ALPHA}; {f.val_differences.test}). "
+        f"{sentences.margin(f)} (one-sided, {ALPHA} for each candidate; {f.val_differences.test}). "
         "The test images took no part in any choice."
     )
 

@@ -119,12 +119,12 @@ def _curves(f: Findings, *, pruned: bool) -> dict[str, list[Epoch]]:
 def _comparison(f: Findings, comparison: Comparison, files: Files) -> dict[str, object]:
     names = [f.candidates[i].label for i in comparison.members]
     tested = {m: ranking for m, ranking in comparison.rankings.items() if ranking.friedman}
-    diagrams, rows, nemenyi = {}, None, {}
+    nemenyi = {measure: files.table(pairs.nemenyi(f, comparison, measure)) for measure in tested}
+    diagrams, rows = {}, None
     if len(names) <= ranks.MAX_CLASSIC:
         for measure, ranking in tested.items():
             figure = ranks.critical_difference(names, ranking)
             diagrams[measure] = files.figure(f"ranks-{measure}-{comparison.slug}", figure)
-            nemenyi[measure] = files.table(pairs.nemenyi(f, comparison, measure))
     elif tested:
         figure = ranks.rank_rows(names, tested, pairs.shown_members(f, comparison))
         rows = files.figure(f"ranks-{comparison.slug}", figure)

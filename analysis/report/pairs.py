@@ -68,7 +68,7 @@ def nemenyi(f: Findings, comparison: Comparison, measure: str) -> Table:
         {"a": names[a], "b": names[b], "rank_a": ranks[a], "rank_b": ranks[b], "p": p[a, b]}
         for a, b in itertools.combinations(range(len(names)), 2)
     ]
-    order = np.argsort(ranks, kind="stable")
+    order = sorted(shown_members(f, comparison), key=lambda member: ranks[member])
     block = np.ix_(order, order)
     text = [[p_value(value) for value in row] for row in p[block]]
     signs = np.sign(ranks[None, :] - ranks[:, None]) * (p < ALPHA)

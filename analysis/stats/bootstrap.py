@@ -52,12 +52,19 @@ def paired_over_images(
 
 
 def over_repeats(
-    scores: ArrayLike, *, level: float = 0.95, resamples: int = RESAMPLES, seed: int = 0
+    scores: ArrayLike,
+    *,
+    step: float = 0.0,
+    level: float = 0.95,
+    resamples: int = RESAMPLES,
+    seed: int = 0,
 ) -> Interval:
     """How far the mean score would move with other seeds and splits of the same data.
 
     scores: (repeats, ...). Percentiles of a handful of repeats are far too narrow, so this is the
     bootstrap's standard error, unbiased and scaled by Student's t.
+    step: the least that two scores can differ by, such as 1 / images. It keeps repeats that tie
+        by chance from giving an interval of no width.
     """
     scores = finite(scores)
     repeats = len(scores)
@@ -66,7 +73,8 @@ def over_repeats(
     error = stats.bootstrap(
         (scores,), np.mean, n_resamples=resamples, method="percentile", rng=seed
     ).standard_error
-    half = stats.t.ppf((1 + level) / 2, repeats - 1) * error * np.sqrt(repeats / (repeats - 1))
+    error = np.maximum(error * np.sqrt(repeats / (repeats - 1)), step / np.sqrt(12 * repeats))
+    half = stats.t.ppf((1 + level) / 2, repeats - 1) * error
     mean = scores.mean(axis=0)
     return Interval(mean, mean - half, mean + half)
 

@@ -1,0 +1,218 @@
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from rich.console import Console
+
+from analysis.candidates import gather
+from analysis.digest import summarise
+from analysis.errors import AnalysisError
+from analysis.findings import Findings
+from analysis.latencies import read_latencies
+from analysis.records import Goal
+from analysis.study import Result, Study
+from analysis.writing import write_results
+from benchmarks.report_speed import MODELS, simulated_study
+
+
+@pytest.fixture(scope="module")
+def study():
+    """Each model is about 1.5 points worse than the one before, and faster."""
+    return simulated_study(repeats=5, images=2000)
+
+
+def edit(study, chosen, change):
+    results = [change(r) if chosen(r.run.key) else r for r in study.results]
+    return Study(sweep=replace(study.sweep, runs=[r.run for r in results]), results=results)
+
+
+def scored(result, **changes):
+    return replace(result, outcome=replace(result.outcome, **changes))
+
+
+def decide(study, device=None, **goal):
+    field = gather(study)
+    found = Findings(study.sweep, field, Goal(**goal), device) if field.ranked else None
+    return found, summarise(field, found, Path("report.html"), "--home /x")
+
+
+def choice(study, **options):
+    found, _ = decide(study, **options)
+    return found.candidates[found.recommendation.choice].label
+
+
+def test_the_cheapest_within_the_margin_is_chosen(study):
+    assert choice(study, margin=0.005) == "vgg_mini"
+    assert choice(study, margin=0.035) == "fibernet"
+    assert choice(study, margin=0.08) == "resnet18"
+    _, summary = decide(study, margin=0.08)
+    assert "13\N{MULTIPLICATION SIGN} smaller" in summary.details[1]
+    assert summary.command == "ace-ray export simulated --out model.onnx --home /x"
+
+
+def test_test_images_choose_nothing(study):
+    def ruin(result):
+        test = result.outcome.test
+        return scored(result, test=replace(test, top=test.top[:, ::-1]))
+
+    before = decide(study, margin=0.035)[1]
+    after = decide(edit(study, lambda key: "fibernet" in key, ruin), margin=0.035)[1]
+    assert (after.headline, after.run_id) == (before.headline, before.run_id)
+    assert "do not bear the choice out" in after.doubts[-1]
+
+
+def test_the_exported_repeat_has_the_median_validation_score(study):
+    runs = sorted(study.results[:5], key=lambda result: result.measures["val_top1"])
+    assert decide(study)[1].run_id == runs[2].run_id
+
+
+def test_a_budget(study):
+    assert choice(study, cost="bytes", budget=1e7, margin=0.005) == "fibernet"
+    assert "not shown to be within" in decide(study, cost="bytes", budget=1e7)[1].headline
+    summary = decide(study, budget=0.1)[1]
+    assert "No model fits the budget of 0.100 ms" in summary.headline and not summary.command
+
+
+def test_equal_costs_go_to_the_more_accurate(study):
+    same = edit(study, bool, lambda result: scored(result, macs=5))
+    assert choice(same, cost="macs", margin=0.5) == "vgg_mini"
+
+
+def test_thin_evidence_is_said_with_the_repeats_needed():
+    study = simulated_study(repeats=2, images=8000)
+    found, summary = decide(study, margin=0.02)
+    assert summary.headline.startswith("Use vgg_mini for now")
+    needed = found.recommendation.repeats_needed
+    assert "too thin for fibernet" in summary.doubts[0]
+    assert f"About {needed} repeats" in summary.doubts[0]
+    assert choice(simulated_study(repeats=2 * needed, images=8000), margin=0.02) == "fibernet"
+
+
+@pytest.mark.parametrize(
+    ("options", "test"),
+    [
+        ({"repeats": 3}, "bootstrap of repeats and images"),
+        ({"repeats": 3, "resplit": True}, "corrected resampled t-test"),
+        ({"repeats": 1}, "McNemar's exact test"),
+    ],
+)
+def test_the_verdict_fits_the_split(options, test):
+    found, summary = decide(simulated_study(**options))
+    assert test in summary.legend
+    assert found.over_images[1].value == pytest.approx(found.test)
+    assert ("corrected" in found.val_differences.test) == (options["repeats"] > 1)
+
+
+def diverge(result):
+    curve = [*result.outcome.curve[:-1], replace(result.outcome.curve[-1], train_loss=np.nan)]
+    return scored(result, curve=curve)
+
+
+def other_images(result):
+    return scored(result, test=replace(result.outcome.test, rows=result.outcome.test.rows + 1))
+
+
+@pytest.mark.parametrize(
+    ("status", "change"),
+    [
+        ("Failed", lambda result: Result(run=result.run, failure="out of memory")),
+        ("Diverged", diverge),
+        ("Mismatched", other_images),
+    ],
+)
+def test_a_bad_run_is_shown_and_its_candidate_is_not_ranked(study, status, change):
+    found, summary = decide(edit(study, "vgg_mini-2".__eq__, change))
+    assert [candidate.label for candidate in found.candidates] == ["fibernet", "resnet18"]
+    assert summary.problems[0].startswith(f"{status}: vgg_mini, repeat 2")
+    assert "1 candidate" in summary.cautions[0] and found.repeats == 5
+
+
+def test_an_interrupted_sweep_compares_the_repeats_that_all_finished(study):
+    found, summary = decide(edit(study, "resnet18-4".__eq__, lambda r: Result(run=r.run)))
+    assert (len(found.candidates), found.repeats) == (3, 4)
+    assert "4 of 5 repeats" in summary.cautions[0] and "Missing" in summary.problems[0]
+
+
+def test_no_finished_run(study):
+    _, summary = decide(edit(study, bool, lambda result: Result(run=result.run)))
+    assert "nothing to recommend" in summary.headline and len(summary.problems) == 3
+
+
+def test_a_setting_that_lost_is_listed_but_not_ranked(study, tmp_path):
+    def as_setting(result):
+        best = result.run.model == "fibernet"
+        axes = {"lr": 0.01 if best else 0.1, "size": 32}
+        return replace(result, run=replace(result.run, model="net", axes=axes, ranked=best))
+
+    study = edit(study, lambda key: "resnet" not in key, as_setting)
+    field = gather(study)
+    assert [c.label for c in field.ranked] == ["net", "resnet18"]
+    assert [c.label for c in field.unranked] == ["net lr=0.1"]
+    write_results(tmp_path / "results.csv", study, None)
+    header, *rows = (tmp_path / "results.csv").read_text().splitlines()
+    assert ",lr,size," in header and len(rows) == 15
+
+
+def test_latencies_from_other_hardware_are_not_compared(study):
+    def elsewhere(result):
+        return replace(result, timing=replace(result.timing, latency_ms=0.001, hardware="card"))
+
+    found, summary = decide(edit(study, lambda key: "vgg" in key, elsewhere), margin=0.08)
+    assert found.goal.cost == "macs" and summary.headline.startswith("Use resnet18")
+    assert "card are left out" in summary.cautions[0]
+    assert list(found.everyone.rankings) == ["accuracy"]
+
+
+@pytest.mark.parametrize("width", [80, 100, 120])
+def test_the_terminal_table_fits_and_loses_no_digit(width):
+    study = simulated_study(["[red]\x1b[2J", *MODELS[1:]], variants=40, pruned_models=1)
+    _, summary = decide(study)
+    console = Console(width=width)
+    with console.capture() as capture:
+        console.print(summary)
+    text = capture.get()
+    assert max(map(len, text.splitlines())) <= width
+    assert "\N{HORIZONTAL ELLIPSIS}" not in text and "\x1b" not in text and "[red]" in text
+    assert all(cell in text for row in summary.rows for cell in row[2:7])
+    assert "21 more candidates" in " ".join(text.split())
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "model,latency_ms\nvgg_mini,1.5\nfibernet,20\n",
+        "On the phone\n\nModel;Latency (ms);Note\nVGG_MINI;1,5 ms;warm\nfibernet;20;\nresnet18;;\n",
+        "run_id,latency_ms\nvgg_mini-0,1\nvgg_mini-1,1.5\nvgg_mini-2,9\nfibernet-4,20\n",
+    ],
+)
+def test_a_users_latencies_decide(study, tmp_path, text):
+    (tmp_path / "phone.csv").write_text(text)
+    found, summary = decide(study, read_latencies(tmp_path / "phone.csv", study), margin=0.08)
+    assert found.costs.chosen[:2].tolist() == [1.5, 20]
+    assert summary.headline.startswith("Use vgg_mini") and "1 of 3" in summary.cautions[0]
+
+
+def test_results_csv_is_a_latency_file_and_equal_shapes_share_a_latency(tmp_path):
+    study, path = simulated_study(["=net"], variants=12), tmp_path / "times.csv"
+    write_results(path, study, None)
+    assert read_latencies(path, study) == {r.run.key: r.timing.latency_ms for r in study.results}
+    path.write_text("model,criterion,ratio,refit,latency_ms\n=net,ace,90%,FALSE,2\n")
+    assert read_latencies(path, study) == {r.run.key: 2 for r in study.results if r.ratio == 0.9}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("model,time\nnet,1\n", "must include latency_ms"),
+        ("model,latency_ms\nnot,1\n", "line 2: this sweep has no model 'not'"),
+        ("model,latency_ms\nnet,0\n", "above 0"),
+        ("run_id,latency_ms\nabc,1\n", "no finished run of this sweep"),
+        ("model,ratio,latency_ms\nnet,0.4,1\n", "no finished run has model net, ratio 0.4"),
+        ("model,criterion,latency_ms\nnet,ace,1\n", "fits both net ace 50% and net ace 90%"),
+    ],
+)
+def test_a_doubtful_latency_file_is_refused(tmp_path, text, cause):
+    (tmp_path / "times.csv").write_text(text)
+    with pytest.raises(AnalysisError, match=cause):
+        read_latencies(tmp_path / "times.csv", simulated_study(["net"], variants=12))

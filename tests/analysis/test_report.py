@@ -1,0 +1,170 @@
+import csv
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+from analysis.candidates import gather
+from analysis.digest import summarise
+from analysis.errors import AnalysisError
+from analysis.findings import Findings
+from analysis.publish import choose_run, write_report
+from analysis.records import Goal
+from analysis.report import write_page
+from analysis.study import Result, Study
+from analysis.tracking import Tracker
+from benchmarks.report_speed import MODELS, REPORT, record, simulated_study
+
+NAMES = ["<b>", "a_b$", "=1+1", "_$x^$\\&%#", "</svg><script>window.hit=1</script>"]
+CLIPPED_TEXT = """() => [...document.querySelectorAll('svg text')].filter(text => {
+    const a = text.getBoundingClientRect(), b = text.closest('svg').getBoundingClientRect();
+    return a.left < b.left - 1 || a.right > b.right + 1 || a.top < b.top - 1
+        || a.bottom > b.bottom + 1;
+}).map(text => text.textContent)"""
+
+
+def rows(path):
+    return list(csv.DictReader(path.read_text().splitlines()))
+
+
+def render(study, folder, goal=None):
+    field = gather(study)
+    findings = Findings(study.sweep, field, goal or Goal()) if field.ranked else None
+    path = folder / "report.html"
+    write_page(path, study.sweep, field, findings, summarise(field, findings, path, ""))
+    return path
+
+
+@pytest.fixture(scope="module")
+def browser():
+    executable = shutil.which("chromium") or pytest.skip("Chromium is not installed")
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=executable)
+
+
+def visit(browser, path):
+    """The page with everything unfolded, once it has loaded nothing else and logged nothing."""
+    page, events = browser.new_page(viewport={"width": 1280, "height": 720}, offline=True), []
+    page.on("request", lambda request: events.append(request.url))
+    page.on("console", lambda message: events.append(message.text))
+    page.goto(path.as_uri())
+    page.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
+    assert events == [path.as_uri()]
+    assert page.evaluate(CLIPPED_TEXT) == []
+    return page
+
+
+@pytest.fixture(scope="module")
+def hostile(tmp_path_factory):
+    study = simulated_study(NAMES, variants=3, pruned_models=1, classes=5)
+    data = replace(study.sweep.data, classes=NAMES, notes=NAMES, skipped={NAMES[4]: NAMES[0]})
+    results = [*study.results[:-1], Result(run=study.results[-1].run, failure=NAMES[4])]
+    study = Study(sweep=replace(study.sweep, data=data, spec=NAMES[4]), results=results)
+    return render(study, tmp_path_factory.mktemp("hostile"))
+
+
+def test_names_stay_text_in_the_page(browser, hostile):
+    page = visit(browser, hostile)
+    assert page.locator("script").count() == 0
+    assert page.locator("h1 em").inner_text().startswith("<b>")
+    assert set(NAMES[:4]) <= set(page.locator("#ranking td").all_inner_texts())
+    assert NAMES[4] in page.locator("#unranked").inner_text()
+
+
+def test_names_stay_text_in_the_files(hostile):
+    folder = hostile.parent
+    for name in ("tradeoff", "training", "confusion"):
+        texts = set(ElementTree.parse(folder / f"figures/{name}.svg").getroot().itertext())
+        assert set(NAMES[:4]) <= texts
+        assert (folder / f"figures/{name}.pdf").read_bytes().startswith(b"%PDF")
+    assert "'=1+1" in {row["candidate"] for row in rows(folder / "tables/candidates.csv")}
+    for path in folder.glob("tables/*.csv"):
+        assert not any(cell.startswith("=") for row in rows(path) for cell in row.values())
+    latex = (folder / "tables/candidates.tex").read_text()
+    assert r"\textless{}b\textgreater{} &" in latex and r"a\_b\$ &" in latex
+    assert r"\_\$x\textasciicircum{}\$\textbackslash{}\&\%\# &" in latex
+
+
+def test_eleven_models_and_forty_variants(browser, tmp_path):
+    study = simulated_study(MODELS, variants=40, pruned_models=1, repeats=5)
+    page = visit(browser, render(study, tmp_path))
+    command = page.locator(".command").bounding_box()
+    assert command["y"] + command["height"] < 720
+    assert page.locator("#ranking tbody tr").count() == 51
+    assert page.locator("#ranking .chosen .text").inner_text() == page.inner_text("h1 em")
+    figures = {"tradeoff": 1, "pruning": 1, "ranks": 4, "learning": 2, "confusion": 1}
+    assert {name: page.locator(f"#{name} svg").count() for name in figures} == figures
+    assert "62.0" in page.inner_text("#identifiability")
+    assert all(x in page.inner_text("#methods") for x in ("torch 2.9", "simulated proc", "seeds"))
+    assert len(rows(tmp_path / "tables/verdicts-all.csv")) == 51 * 50 // 2
+    for width in (1280, 390):
+        page.set_viewport_size({"width": width, "height": 720})
+        assert page.evaluate("document.documentElement.scrollWidth") == width
+
+
+@pytest.mark.parametrize(
+    ("options", "says"),
+    [
+        ({"models": ["net"], "repeats": 1, "classes": 2}, "only model to choose from"),
+        ({"models": MODELS[:2], "repeats": 2, "resplit": True, "classes": 200}, "Wilcoxon"),
+        ({"models": ["x" * 150, "y"], "repeats": 1, "variants": 2}, "McNemar"),
+    ],
+)
+def test_small_sweeps_end_in_a_sentence(browser, tmp_path, options, says):
+    text = visit(browser, render(simulated_study(**options), tmp_path)).inner_text("body")
+    assert says in text and " nan" not in text
+
+
+def test_no_timing_no_fit_and_no_finished_run(tmp_path):
+    study = simulated_study()
+    untimed = replace(study, results=[replace(r, timing=None) for r in study.results])
+    assert "multiply-adds decide" in render(untimed, tmp_path).read_text()
+    assert "No model fits" in render(study, tmp_path, Goal(budget=1e-3)).read_text()
+    failed = replace(study, results=[Result(run=r.run, failure="why") for r in study.results])
+    assert "nothing to recommend" in render(failed, tmp_path).read_text()
+
+
+def test_from_mlflow_to_the_report_and_the_exported_run(tmp_path):
+    study = simulated_study(MODELS[:2], variants=1, pruned_models=1, repeats=3, images=1000)
+    for index in (3, 4, 5):
+        result = study.results[index]
+        study.sweep.runs[index] = replace(result.run, ratio=0, budget="macs=0.5")
+        study.results[index] = replace(result, run=study.sweep.runs[index])
+    tracker, folder = record(study, tmp_path), tmp_path / "report"
+
+    def exported():
+        return choose_run(Tracker(tracker.uri, tracker.sweep, tracker.artifacts), None)[0]
+
+    unreported = exported()
+    summary = write_report(tracker, folder)
+    table = rows(folder / "results.csv")
+    assert [float(row["top1"]) for row in table] == [r.measures["top1"] for r in study.results]
+    assert (table[3]["budget"], table[3]["ratio"]) == ("macs=0.5", "0.5")
+    run, outcome, _ = choose_run(tracker, summary.run_id)
+    assert run == exported() == unreported and outcome.test.top.dtype == np.int64
+    assert next(tmp_path.glob("files/**/report.html")).read_text().count(summary.command) == 1
+
+    heavy = "assert not {'matplotlib', 'scipy.stats', 'torch'} & sys.modules.keys()"
+    subprocess.run([sys.executable, "-c", REPORT + heavy, tmp_path], check=True)
+    assert write_report(tracker, folder) == summary
+    (folder / "figures/pruning.pdf").unlink()
+    write_report(tracker, folder)
+    assert (folder / "figures/pruning.pdf").exists()
+
+    (tmp_path / "phone.csv").write_text("model,latency_ms\nvgg_mini,9\nfibernet,1\n")
+    write_report(tracker, folder, latencies=tmp_path / "phone.csv", goal=Goal(margin=0.2))
+    assert exported().model == "fibernet"
+    assert not (folder / "figures/ranks-latency-all.svg").exists()
+    write_report(tracker, folder, goal=Goal(budget=1e-3))
+    with pytest.raises(AnalysisError, match="No model fits"):
+        exported()
+    assert write_report(tracker, folder) == summary and exported() == run
+    with pytest.raises(AnalysisError, match="no current run"):
+        choose_run(tracker, "abc")
+
+    tracker.fail(run, "lost")
+    assert "lost" in write_report(tracker, folder).problems[0]
