@@ -5,7 +5,19 @@ import sys
 
 import typer
 
-from sweeps.commands import compare, data, export, plan, predict, ready, report, run, ui
+from sweeps.commands import (
+    compare,
+    data,
+    export,
+    plan,
+    predict,
+    ready,
+    report,
+    run,
+    store,
+    submit,
+    ui,
+)
 
 app = typer.Typer(
     help="Find the smallest, fastest CNN that is as accurate as the best, with the evidence.",
@@ -24,9 +36,15 @@ for command in (
     export.export,
     predict.predict,
     compare.compare,
+    submit.submit,
+    submit.attach,
+    submit.cancel,
+    submit.fetch,
+    store.store,
     ready.schema,
 ):
     app.command()(command)
+app.command(hidden=True)(submit.drive)
 
 
 def main() -> None:

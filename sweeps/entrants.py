@@ -84,8 +84,7 @@ def _weights(code: Code, options: dict[str, Scalar]) -> Weights | None:
     if not isinstance(source, str):
         return None
     if (path := Path(source)).is_absolute():
-        files = sorted(path.iterdir()) if path.is_dir() else [path, path.with_name("config.json")]
-        source = digest([_sha256(file) for file in files if file.is_file()])
+        source = digest([sha256(file) for file in weights_files(path)])
     return Weights(
         name=code.name,
         source=source,
@@ -94,6 +93,11 @@ def _weights(code: Code, options: dict[str, Scalar]) -> Weights | None:
     )
 
 
-def _sha256(path: Path) -> str:
+def weights_files(path: Path) -> list[Path]:
+    files = sorted(path.iterdir()) if path.is_dir() else [path, path.with_name("config.json")]
+    return [file for file in files if file.is_file()]
+
+
+def sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -52,6 +52,9 @@ class Home:
     def folder(self, sweep: str) -> Path:
         return self.path / sweep
 
+    def lock(self, sweep: str) -> Path:
+        return self.folder(sweep) / ".lock"
+
     def store(self) -> "Store":
         from sweeps.store import Store
 
@@ -71,7 +74,7 @@ class Home:
     def alone(self, sweep: str, on_wait: Callable[[], None]) -> Iterator[None]:
         """A second run of one sweep waits for the first, and then finds its work in the store."""
         self.folder(sweep).mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.folder(sweep) / ".lock")
+        lock = FileLock(self.lock(sweep))
         try:
             lock.acquire(blocking=False)
         except Timeout:

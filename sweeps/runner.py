@@ -39,7 +39,7 @@ def run(spec: Spec, home: Home, address: str | None = None) -> Finished:
     log = home.folder(spec.name) / LOG
     with home.alone(spec.name, lambda: print(waiting, flush=True)), displayed(log) as progress:
         ledger = Ledger(spec, home, log)
-        with closing(ledger.aside):
+        with closing(ledger.aside), references.running(home, ledger):
             return Runner(ledger, home, address, progress).run()
 
 

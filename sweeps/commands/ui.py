@@ -1,10 +1,14 @@
 import os
 import sys
+from contextlib import suppress
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from sweeps.commands.options import DEFAULT_HOME, HomeFolder
+from sweeps.commands.submit import head_of
+from sweeps.errors import SweepError
 
 QUIET = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -17,8 +21,12 @@ QUIET = {
 def ui(
     home: HomeFolder = DEFAULT_HOME,
     port: Annotated[int, typer.Option(min=1, max=65535)] = 5000,
+    cluster: Annotated[Path | None, typer.Option(help="Show this cluster's instead.")] = None,
 ) -> None:
-    """Serve MLflow's UI for this home, on loopback."""
+    """Serve MLflow's UI for this home, or for a cluster, on loopback."""
+    if cluster:
+        return _forward(cluster, port)
+
     from sweeps.home import Home
 
     place = Home.at(home)
@@ -43,3 +51,11 @@ def ui(
     ]
     server += ["--backend-store-uri", place.tracking_uri, "--uvicorn-opts", "--log-level warning"]
     os.execve(sys.executable, [sys.executable, *server], os.environ | QUIET)
+
+
+def _forward(cluster: Path, port: int) -> None:
+    head = head_of(cluster)
+    with suppress(KeyboardInterrupt), head.tunnel(head.file.settings.mlflow_port, port) as tunnel:
+        print(f"The cluster's MLflow is at {tunnel.url} (Ctrl-C closes the tunnel)", flush=True)
+        tunnel.process.wait()
+        raise SweepError(f"lost the connection to {head.target}: run this command again")

@@ -15,7 +15,7 @@ from ace_ray.distributed.datasets import Streamed, decode_shards
 from sweeps import machine
 from sweeps.errors import SweepError
 from sweeps.keys import Stage, parts_of
-from sweeps.launch.resources import Request, request
+from sweeps.launch.resources import Request, await_workers, request
 from sweeps.launch.scoring import run_scores
 from sweeps.launch.trials import Watcher, run_trials
 from sweeps.ledger import Ledger
@@ -35,6 +35,7 @@ class Cluster:
         self._ledger, self._scratch, self._say = ledger, scratch, say
         self._store = ledger.store
         self._tables: dict[str, Table] = {}
+        await_workers(ledger.spec.resources, say)
         stores = [node["Resources"].get("object_store_memory", math.inf) for node in ray.nodes()]
         self._room = SHARED_SHARE * min(stores)
         request(ledger.spec.resources, 1)  # one that can never be met is refused before any work
