@@ -1,5 +1,6 @@
 """Jobs as Tune trials. A job is a chain of stages, such as a training and its evaluation."""
 
+import logging
 import os
 import pickle
 import traceback
@@ -40,6 +41,8 @@ def run_trials(
     watcher: Watcher,
 ) -> None:
     os.environ.update(TUNE_SETTINGS)
+    # It would warn, for each trial, that the loggers that we turned off wrote nothing.
+    logging.getLogger("ray.tune.analysis.experiment_analysis").setLevel(logging.ERROR)
     # Pickled one by one, so that a trial unpacks its own job and not the whole grid.
     trainable = tune.with_parameters(_trial, jobs=[pickle.dumps(j) for j in jobs], context=context)
     tune.Tuner(

@@ -43,12 +43,14 @@ def located(code: Code) -> str:
 
 
 def skeleton(net: Net) -> nn.Module:
-    return models.architecture(located(net.code), net.classes, net.size, **net.options)
+    """To load a saved model into."""
+    return models.skeleton(located(net.code), net.classes, net.size, **net.options)
 
 
 def untrained(start: Start, context: Context) -> nn.Module:
+    net = start.net
     torch.manual_seed(start.seed)
-    model = skeleton(start.net)
+    model = models.architecture(located(net.code), net.classes, net.size, **net.options)
     if start.weights:
         state = safetensors.torch.load(context.store.read(start.weights, MODEL_FILE))
         models.load_weights(model, state)

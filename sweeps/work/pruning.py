@@ -83,7 +83,8 @@ def prune(stage: Prune, context: Context, attempt: Attempt) -> dict[str, Any]:
     )
     model = pruned.model
     if score.on_head:
-        state = whole.state_dict() | model.state_dict()
+        state = whole.state_dict()
+        state.update(model.state_dict())
         model = pruning.restore(nets.skeleton(stage.start.net), state).to(context.device)
     seconds = time.perf_counter() - began
     history = teach(model, stage, context, whole if stage.lesson and stage.lesson.distill else None)

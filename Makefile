@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# A prefix for every command that starts Ray or MLflow, such as a network sandbox.
+SANDBOX ?=
+
+.PHONY: install demo test test-all test-faults test-package lint bench
+
+install: .venv/.installed
+
+.venv/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet torch==2.14.1 torchvision==0.29.1 --editable '.[dev]'
+	touch $@
+
+demo: install
+	$(SANDBOX) $(BIN)/ace-ray run demo
+
+test: install
+	$(SANDBOX) $(BIN)/pytest
+
+test-all: install
+	$(SANDBOX) $(BIN)/pytest -m ''
+
+test-faults: install
+	$(SANDBOX) $(BIN)/pytest -m '' tests/faults
+
+test-package: install
+	SANDBOX='$(SANDBOX)' PYTHON='$(PYTHON)' tests/package.sh
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+-include tests/cluster/cluster.mk

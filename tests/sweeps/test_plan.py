@@ -1,0 +1,148 @@
+"""Which edits change which keys. Decoding and inspection run in this process."""
+
+import os
+import shutil
+
+import pytest
+from PIL import Image
+
+from ace_ray.images import decode_entries
+from sweeps.home import Home
+from sweeps.ledger import Ledger
+from sweeps.spec_file import load
+from sweeps.stages import FACTS_FILE
+from sweeps.work import perform
+from sweeps.work.context import Context
+
+SPEC = """
+data: {source: photos, size: 8}
+repeats: 2
+models: [net.py:build]
+prune: {criteria: [ace, random], ratios: 0.5, layers: dense}
+"""
+
+
+@pytest.fixture
+def project(project):
+    project.with_photos(per_class=24).write("sweep.yaml", SPEC)
+    photos = project.folder / "photos"
+    for path in list(photos.glob("*/*")):
+        target = photos / ("test" if int(path.stem) < 4 else "train") / path.parent.name
+        target.mkdir(parents=True, exist_ok=True)
+        path.rename(target / path.name)
+    for name in ("red", "green", "blue"):
+        (photos / name).rmdir()
+    return project
+
+
+def planned(project, *overrides):
+    spec = load(str(project.folder / "sweep.yaml"), overrides)
+    ledger = Ledger(spec, Home(project.folder / "runs"), None)
+    for stage in ledger.inspections:
+        perform(stage, Context(store=ledger.store))
+    for table in ledger.missing(ledger.data.tables.values()):
+        attempt = ledger.store.attempt(table)
+        attempt.write(
+            FACTS_FILE, decode_entries(ledger.data.catalogue.entries, 4).facts.to_parquet()
+        )
+        attempt.commit({})
+    ledger.replan("a processor")
+    return ledger
+
+
+def new_kinds(before, after):
+    known = {stage.key for stage in before.stages}
+    return {stage.kind for stage in after.stages if stage.key not in known} - {"time"}
+
+
+EVERYTHING = {"train", "score", "prune", "evaluate"}
+
+
+@pytest.mark.parametrize(
+    ("edit", "kinds"),
+    [
+        ("name=other", set()),
+        ("resources.cpus=2", set()),
+        ("train.lr=0.001", set()),
+        ("train.momentum=0.5", set()),
+        ("repeats=1", set()),
+        ("prune.criteria=[random, ace]", set()),
+        ("prune.finetune.lr=0.1", set()),
+        ("prune.ratios=[0.9, 0.5]", {"prune", "evaluate"}),
+        ("prune.refit=true", {"prune", "evaluate"}),
+        ("prune.finetune.epochs=1", {"prune", "evaluate"}),
+        ("prune.threshold=3", {"score", "prune", "evaluate"}),
+        ("train.lr=0.01", EVERYTHING),
+        ("seed=1", EVERYTHING),
+        ("data.size=10", {"shards", *EVERYTHING}),
+    ],
+)
+def test_an_edit_changes_only_the_keys_that_depend_on_it(project, edit, kinds):
+    assert new_kinds(planned(project), planned(project, edit)) == kinds
+
+
+def test_a_models_keys_do_not_depend_on_the_others(project):
+    alone, together = (
+        planned(project),
+        planned(project, f"models=[vgg_mini, {project.folder}/net.py:build]"),
+    )
+    assert {stage.key for stage in alone.stages} < {stage.key for stage in together.stages}
+
+
+def test_the_source_of_a_users_model_is_in_its_key(project):
+    before = planned(project)
+    project.write("net.py", (project.folder / "net.py").read_text().replace("40", "41"))
+    assert new_kinds(before, planned(project)) == EVERYTHING
+
+
+def test_moving_or_touching_the_folder_changes_nothing(project, new_project):
+    before, moved = planned(project), new_project()
+    shutil.copytree(project.folder, moved.folder, dirs_exist_ok=True)
+    for path in moved.folder.rglob("*.png"):
+        os.utime(path, (1, 1))
+    assert new_kinds(before, planned(moved)) == set()
+
+
+@pytest.mark.parametrize(
+    ("change", "kinds"),
+    [
+        (lambda photos: Image.new("RGB", (9, 9)).save(photos / "test/red/0.png"), {"evaluate"}),
+        (lambda photos: Image.new("RGB", (9, 9)).save(photos / "test/red/x.png"), {"evaluate"}),
+        (
+            lambda photos: (photos / "test/red/0.png").rename(photos / "test/blue/x.png"),
+            {"evaluate"},
+        ),
+        (lambda photos: Image.new("RGB", (9, 9)).save(photos / "train/red/9.png"), EVERYTHING),
+        (lambda p: Image.open(p / "train/red/9.png").save(p / "train/red/9.png", "BMP"), set()),
+    ],
+    ids=["change a test image", "add one", "relabel one", "change a training image", "convert it"],
+)
+def test_one_image_invalidates_what_depends_on_it(project, change, kinds):
+    before = planned(project)
+    change(project.folder / "photos")
+    assert new_kinds(before, planned(project)) == {"shards", *kinds}
+
+
+def test_the_setting_that_is_pruned_is_the_best_on_validation_not_on_test(project):
+    grid = "train.lr=[0.1, 0.2, 0.3]"
+    ledger = planned(project, grid)
+    scores = {0.1: [0.5, 0.5], 0.2: [0.5, 0.7], 0.3: [0.9]}  # the last failed in one repeat
+    for cell in (cell for cell in ledger.plan.cells if not cell.run.parent):
+        for score in scores[cell.run.axes["lr"]][cell.run.repeat :][:1]:
+            ledger.store.attempt(cell.evaluate.model).commit({"architecture": "a"})
+            ledger.store.attempt(cell.evaluate).commit({"val_top1": score, "test_top1": 1 - score})
+    runs = [cell.run for cell in planned(project, grid).plan.cells]
+    assert {run.axes["lr"] for run in runs if run.ranked} == {0.2}
+    assert [bool(run.parent) for run in runs].count(True) == 4
+
+
+def test_frozen_features_are_shared_by_the_whole_grid(project):
+    edits = ["train={freeze: true, augment: flip-crop, views: 3, lr: [0.1, 0.2]}", "repeats=1"]
+    counts = planned(project, *edits, "prune.finetune.epochs=[0, 2, 5]").counts()
+    assert (counts["features"], counts["score"], counts["prune"]) == ((0, 4), (0, 2), (0, 6))
+
+
+def test_the_plan_says_why_a_model_is_not_pruned(project):
+    ledger = planned(project, "models=fibernet", "data.size=23")
+    assert [cell.run.criterion for cell in ledger.plan.cells] == ["unpruned"] * 2
+    assert any("fibernet stays unpruned" in note for note in ledger.plan.notes)

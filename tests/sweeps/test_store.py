@@ -1,0 +1,76 @@
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from sweeps.errors import SweepError
+from sweeps.keys import Stage
+from sweeps.store import Damaged, Store
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Step(Stage):
+    number: int
+    after: Stage | None = None
+
+
+FIRST = Step(number=1)
+SECOND = Step(number=2, after=FIRST)
+
+
+@pytest.fixture
+def store(tmp_path):
+    """Opens it afresh, as another process would."""
+    return lambda: Store(str(tmp_path / "a störe #1"))
+
+
+def commit(store, stage, data=b"output"):
+    attempt = store.attempt(stage)
+    attempt.write("file", data)
+    attempt.commit({})
+    return Path(store.root, attempt.folder, "file")
+
+
+def test_nothing_shows_before_the_commit(store):
+    store().attempt(FIRST).write("file", b"half")
+    assert store().find(FIRST) is None
+    commit(store(), FIRST)
+    assert store().read(FIRST, "file") == b"output"
+
+
+@pytest.mark.parametrize("name", ["file", "../manifest.json"])
+def test_a_truncated_stage_is_missing(store, name):
+    (commit(store(), FIRST).parent / name).write_text("{")
+    assert store().find(FIRST) is None
+
+
+def test_a_changed_byte_is_caught_and_the_stage_is_then_missing(store):
+    commit(store(), FIRST).write_bytes(b"outpot")
+    with pytest.raises(Damaged):
+        store().read(FIRST, "file")
+    assert store().find(FIRST) is None
+
+
+@pytest.mark.parametrize(("remade", "stands"), [(b"output", True), (b"another", False)])
+def test_work_stands_only_while_its_parent_gives_the_same_output(store, remade, stands):
+    commit(store(), FIRST)
+    commit(store(), SECOND)
+    store().save_checkpoint(SECOND, b"state")
+    commit(store(), FIRST, remade)
+    assert bool(store().find(SECOND)) == stands
+    assert store().checkpoint(SECOND) == (b"state" if stands else None)
+
+
+def test_a_truncated_checkpoint_is_ignored(store):
+    store().save_checkpoint(FIRST, b"state" * 100)
+    path = Path(store().root, FIRST.folder, "checkpoint")
+    path.write_bytes(path.read_bytes()[:-1])
+    assert store().checkpoint(FIRST) is None
+
+
+def test_a_newer_format_is_refused_and_not_overwritten(store):
+    manifest = commit(store(), FIRST).parent.parent / "manifest.json"
+    manifest.write_text(json.dumps({"format": 2}))
+    with pytest.raises(SweepError, match="newer"):
+        store().find(FIRST)
