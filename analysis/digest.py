@@ -21,9 +21,13 @@ def summarise(field: Field, findings: Findings | None, report: Path, export_hint
         return Summary(headline=headline, problems=_problems(field), report=str(report))
     f, choice = findings, findings.recommendation.choice
     export = f"ace-ray export {shlex.quote(f.sweep.name)} --out model.onnx {export_hint}".strip()
+    hopeful, alternative = f.recommendation.hopeful, ""
+    if hopeful is not None and hopeful != choice:
+        alternative = f"{export} --run {f.candidates[hopeful].typical.run_id}"
     rows = [_row(f, index) for index in f.shown(MAX_ROWS)]
     tests = [
-        f"{measure.capitalize()} of {comparison.name}: {sentences.rank_test(ranking)}"
+        f"{measure.capitalize()} of {comparison.name}: "
+        + sentences.rank_test(ranking, brief=measure != "accuracy")
         for comparison in f.comparisons
         for measure, ranking in comparison.rankings.items()
         if ranking.blocks > 1 and (measure == "accuracy" or comparison is f.comparisons[0])
@@ -35,6 +39,7 @@ def summarise(field: Field, findings: Findings | None, report: Path, export_hint
         details=sentences.outcome(f),
         doubts=sentences.doubts(f),
         command="" if choice is None else export,
+        alternative=alternative,
         run_id="" if choice is None else f.candidates[choice].typical.run_id,
         header=list(rows[0]),
         rows=[list(row.values()) for row in rows],

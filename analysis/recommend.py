@@ -16,7 +16,8 @@ class Recommendation:
     best: int  # the most accurate
     choice: int | None  # None if nothing fits the budget
     non_inferior: NDArray[np.bool_]  # (candidates,): shown to be within the margin of the best
-    # The cheapest that looks as good as the best and would displace the choice, given evidence.
+    # One that looks as good as the best and would displace the choice, given evidence: the
+    # cheapest that more repeats could settle, or else the cheapest.
     hopeful: int | None = None
     repeats_needed: int | None = None  # for the hopeful; None if repeats alone would not do
     margin_needed: float = 0.0
@@ -46,9 +47,10 @@ def recommend(
 
     choice = next((i for i in by_cost if shown[i]), min(by_cost, key=by_accuracy.index))
     rivals = [i for i in by_cost if cost[i] < cost[choice] or (i == choice and not shown[i])]
-    hopeful = next((i for i in rivals if accuracy[best] - accuracy[i] < margin), None)
-    if hopeful is None:
+    close = [i for i in rivals if accuracy[best] - accuracy[i] < margin]
+    if not close:
         return Recommendation(best=best, choice=choice, non_inferior=shown)
+    hopeful = next((i for i in close if differences.repeats_needed(i, best, margin)), close[0])
     return Recommendation(
         best=best,
         choice=choice,

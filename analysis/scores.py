@@ -42,7 +42,7 @@ def read_scores(path: Path, *, drop_incomplete: bool = False) -> Scores:
             "If it is the header, name its first column 'block'.",
         )
 
-    notes = []
+    notes: list[str] = []
     while rows and _is_footer(rows[-1]):
         footer = rows.pop()
         notes.insert(0, f"Line {footer.line} ({footer.cells[0]}) is not a block and is left out.")

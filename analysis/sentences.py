@@ -88,9 +88,10 @@ def doubts(f: Findings) -> list[str]:
         gap = f.val[advice.best] - f.val[advice.hopeful]
         behind = f"only {percent(gap)} points behind" if gap >= 0.0005 else "level with"
         remedy = (
-            f"About {advice.repeats_needed} repeats would show it, if that gap holds"
+            f"About {advice.repeats_needed} repeats would settle it, if that gap holds"
             if advice.repeats_needed
-            else f"Even {MAX_REPEATS} repeats would not show it, but more validation images might"
+            else f"Even {MAX_REPEATS} repeats would not settle it: that takes more validation "
+            "images or a wider margin"
         )
         sentences.append(
             f"The evidence is too thin for {f.candidates[advice.hopeful].label}, which is "
@@ -113,23 +114,22 @@ def doubts(f: Findings) -> list[str]:
     return sentences
 
 
-def rank_test(ranking: Ranking, block: str = "repeat") -> str:
+def rank_test(ranking: Ranking, block: str = "repeat", *, brief: bool = False) -> str:
     if ranking.friedman and ranking.iman_davenport:
-        text = (
-            f"Friedman \N{GREEK SMALL LETTER CHI}\N{SUPERSCRIPT TWO} "
-            f"{ranking.friedman.statistic:.2f}, p {p_value(ranking.friedman.p)}; "
-            f"Iman-Davenport p {p_value(ranking.iman_davenport.p)}; "
-            f"Nemenyi critical difference {ranking.critical_difference:.2f} ranks."
-        )
+        text = f"Friedman χ² {ranking.friedman.statistic:.2f}, p {p_value(ranking.friedman.p)}"
+        if not brief:
+            text += (
+                f"; Iman-Davenport p {p_value(ranking.iman_davenport.p)}; "
+                f"Nemenyi critical difference {ranking.critical_difference:.2f} ranks"
+            )
     elif ranking.wilcoxon:
-        text = (
-            f"Wilcoxon signed-rank test, which fits two methods, p {p_value(ranking.wilcoxon.p)}."
-        )
+        name = "Wilcoxon" if brief else "Wilcoxon signed-rank test, as there are two methods,"
+        text = f"{name} p {p_value(ranking.wilcoxon.p)}"
     else:
-        text = f"One {block} allows no rank test."
-    if ranking.blocks < ranking.blocks_needed:
-        text += f" No pair can differ in rank with fewer than {ranking.blocks_needed} {block}s."
-    return text
+        text = f"One {block} allows no rank test"
+    if ranking.blocks < ranking.blocks_needed and not brief:
+        text += f". No pair can differ in rank with fewer than {ranking.blocks_needed} {block}s"
+    return text + "."
 
 
 def cautions(f: Findings) -> list[str]:

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 from rich import box
 from rich.console import Console, ConsoleOptions, RenderResult
-from rich.segment import Segment
+from rich.segment import ControlType, Segment
+from rich.style import Style
 from rich.table import Table
 from rich.text import Text
 
@@ -20,6 +21,7 @@ class Summary:
     doubts: list[str] = field(default_factory=list)
     command: str = ""  # exports the recommended model
     run_id: str = ""  # MLflow's id for it
+    alternative: str = ""  # exports the one for which the evidence is too thin
     header: list[str] = field(default_factory=list)  # in order of importance
     rows: list[list[str]] = field(default_factory=list)
     legend: str = ""
@@ -41,10 +43,14 @@ class Summary:
         for block in blocks:
             if lines := [plain(line, style) for line, style in block if line]:
                 yield from (*lines, Text())
-        # Not wrapped, so that they can be copied.
-        for name, value in (("Export", self.command), ("Report", self.report)):
+        links = {
+            "Export": self.command,
+            "Or the unproven one": self.alternative,
+            "Report": self.report,
+        }
+        for name, value in links.items():
             if value:
-                yield Segment(f"{name}: {plain(value).plain}\n")
+                yield from (Segment(f"{name}: "), _uncut(value), Segment.line())
 
     def _table(self, width: int) -> Table:
         widths = [max(map(len, column)) + 2 for column in zip(self.header, *self.rows, strict=True)]
@@ -53,11 +59,17 @@ class Summary:
             count -= 1
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
         for index, title in enumerate(self.header[:count]):
-            justify = "left" if index < 2 else "right"
-            table.add_column(title, justify=justify, no_wrap=index != 1, overflow="fold")  # type: ignore[arg-type]
+            table.add_column(
+                title, justify="left" if index < 2 else "right", no_wrap=index != 1, overflow="fold"
+            )
         for row in self.rows:
             table.add_row(*map(plain, row[:count]), style="bold" if row[0] == RECOMMENDED else "")
         return table
+
+
+def _uncut(text: str) -> Segment:
+    """One line that can be copied. Rich wraps or crops all else, but gives controls no width."""
+    return Segment(plain(text).plain, Style(bold=True), control=[(ControlType.SHOW_CURSOR,)])
 
 
 def plain(text: str, style: str = "") -> Text:

@@ -8,11 +8,12 @@ the statistics and the figures are the real ones.
 
 import argparse
 import itertools
+import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -156,6 +157,14 @@ def record(study: Study, home: Path):
     return tracker
 
 
+@contextmanager
+def timed(name: str) -> Iterator[None]:
+    before = os.times()
+    yield
+    *processor, wall = np.subtract(os.times(), before)
+    print(f"{name}: {wall:.1f} s, of which {sum(processor):.1f} s on the processor", flush=True)
+
+
 def main() -> None:
     from analysis.stats import over_images
 
@@ -166,23 +175,19 @@ def main() -> None:
     args = parser.parse_args()
 
     hits = np.random.default_rng(0).random((40, 10_000)) < 0.8
-    start = time.perf_counter()
-    over_images(hits, resamples=10_000)
-    print(f"10,000 resamples of 10,000 images, 40 models: {time.perf_counter() - start:.1f} s")
+    with timed("10,000 resamples of 10,000 images for 40 models"):
+        over_images(hits, resamples=10_000)
 
     study = simulated_study(
         MODELS[: args.models], variants=args.variants, repeats=args.repeats, images=args.images
     )
     with tempfile.TemporaryDirectory() as scratch:
         home = (args.keep or Path(scratch)).resolve()
-        start = time.perf_counter()
-        record(study, home)
-        each = (time.perf_counter() - start) / len(study.results)
-        print(f"Recording {len(study.results):,} runs: {each * 1000:.0f} ms each")
+        with timed(f"Recording {len(study.results):,} runs"):
+            record(study, home)
         for name in ("Report", "Report again, unchanged"):
-            start = time.perf_counter()
-            subprocess.run([sys.executable, "-c", REPORT, str(home)], check=True)
-            print(f"{name}, as a whole process: {time.perf_counter() - start:.1f} s")
+            with timed(f"{name}, as a whole process"):
+                subprocess.run([sys.executable, "-c", REPORT, str(home)], check=True)
 
 
 if __name__ == "__main__":

@@ -30,7 +30,10 @@ def confusion(matrices: Mapping[str, NDArray[np.int64]], classes: Sequence[str])
         axes.tick_params(length=0, labelsize=8, labelcolor=style.INK)
         axes.set(xlabel="Predicted class", ylabel="True class", title=style.short(name))
         if named:
-            axes.set_xticks(range(count), names, rotation=45, ha="right", rotation_mode="anchor")
+            axes.set_xticks(range(count), names)
+            if max(map(len, names)) * style.CHARACTER > side / count:
+                for text in axes.get_xticklabels():
+                    text.set(rotation=45, ha="right", rotation_mode="anchor")
             axes.set_yticks(range(count), names)
         if count <= MAX_ANNOTATED:
             for true, predicted in np.argwhere(shares >= 0.5):

@@ -15,6 +15,9 @@ from analysis.formats import plural
 from analysis.records import Epoch
 from analysis.stats import Interval
 
+REFIT = " +refit"
+DASHED = {"ls": "--", "mfc": "white"}
+
 
 def pruning(f: Findings, bands: Interval) -> Figure:
     """A panel for each model and length of fine-tuning; a line for each criterion."""
@@ -22,9 +25,14 @@ def pruning(f: Findings, bands: Interval) -> Figure:
     names = _line_names(f)
     for index, parent in f.parents.items():
         lines[parent, f.candidates[index].run.finetune_epochs][names[index]].append(index)
+    # A criterion keeps its look with and without a refit, and after the models' own looks.
+    bare = list(dict.fromkeys(name.replace(REFIT, "") for name in names.values()))
+    models = len({candidate.run.model for candidate in f.candidates})
     looks = {
-        name: style.series(position) | {"ls": "--" if "+refit" in name else "-"}
-        for position, name in enumerate(dict.fromkeys(names.values()))
+        name: style.series(
+            models + bare.index(name.replace(REFIT, "")), **(DASHED if REFIT in name else {})
+        )
+        for name in names.values()
     }
     legend = [(Line2D([], [], **look), name) for name, look in looks.items()]
     stages = len({epochs for _, epochs in lines})
@@ -32,8 +40,8 @@ def pruning(f: Findings, bands: Interval) -> Figure:
     columns = 2 if len(lines) == 4 else columns
     figure, grid = style.panels(len(lines), columns, 2.6 if len(lines) <= 3 else 1.8, legend)
     for axes, (parent, epochs) in zip(grid, sorted(lines), strict=True):
-        stage = f"after {plural(epochs, 'epoch')}" if epochs else "not fine-tuned"
-        style.title(axes, f"{f.candidates[parent].label}, {stage}", columns)
+        stage = f"fine-tuned {plural(epochs, 'epoch')}" if epochs else "not fine-tuned"
+        style.title(axes, f.candidates[parent].label, stage, columns)
         style.label_axes(axes, "Units removed (%)", "Test top-1 (%)")
         for name, members in lines[parent, epochs].items():
             points = [parent, *sorted(members, key=lambda i: _removed(f.candidates[i]))]
@@ -59,7 +67,7 @@ def _line_names(f: Findings) -> dict[int, str]:
     names = {}
     for index, parent in f.parents.items():
         run = f.candidates[index].run
-        words = [run.criterion, *["+refit"] * run.refit]
+        words = [run.criterion + REFIT * run.refit]
         words += [
             f"{k}={v}" for k, v in run.axes.items() if len(values[parent, run.criterion, k]) > 1
         ]
@@ -69,7 +77,7 @@ def _line_names(f: Findings) -> dict[int, str]:
 
 
 def learning(curves: dict[str, list[Epoch]]) -> Figure:
-    looks = {name: style.series(position) | {"ms": 4} for position, name in enumerate(curves)}
+    looks = {name: style.series(position, ms=4) for position, name in enumerate(curves)}
     legend = [(Line2D([], [], **look), name) for name, look in looks.items()]
     figure, grid = style.panels(3, 3, 2.3, legend)
     measures = {
@@ -78,7 +86,7 @@ def learning(curves: dict[str, list[Epoch]]) -> Figure:
         "val_top1": "Validation top-1 (%)",
     }
     for axes, (measure, heading) in zip(grid, measures.items(), strict=True):
-        style.title(axes, heading, 3)
+        axes.set_title(heading)
         style.label_axes(axes, "Epoch", "")
         axes.xaxis.set_major_locator(
             MaxNLocator(5, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1)
@@ -92,6 +100,7 @@ def learning(curves: dict[str, list[Epoch]]) -> Figure:
             axes.plot(epochs, y, markevery=(position % every, every), **looks[name])
             drawn.extend(y[np.isfinite(y)])
         # One spike in a loss would flatten every curve.
-        if measure != "val_top1" and drawn and max(drawn) > 20 * np.median(drawn) > 0:
-            axes.set_ylim(0, max(20 * np.median(drawn), min(max(drawn), 3)))
+        ceiling = max(20 * np.median(drawn or [0]), 5)
+        if measure != "val_top1" and max(drawn, default=0) > ceiling:
+            axes.set_ylim(0, ceiling)
     return figure

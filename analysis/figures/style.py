@@ -1,7 +1,6 @@
 """What all figures share. Layout is in inches and fixed: a layout engine would draw each twice."""
 
 import logging
-import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,7 +17,7 @@ CHARACTER = 0.068  # inches that a character of a label takes, generously
 INK, MUTED, FAINT, ACCENT = "#1b1f24", "#59636e", "#e4e7eb", "#0b5cad"
 # Okabe and Ito's palette for colour-blind readers, without its yellow.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
-MARKERS = "os^DvP<X>hp"
+MARKERS = "os^DP<X>hdp"
 SETTINGS: dict[Any, Any] = {
     "font.family": ["sans-serif", "DejaVu Sans"],
     "font.sans-serif": ["Arial", "Liberation Sans", "DejaVu Sans"],
@@ -68,8 +67,9 @@ def save(figure: Figure, path: Path) -> None:
     figure.savefig(path, dpi=200, metadata=metadata.get(path.suffix))
 
 
-def series(index: int) -> dict[str, Any]:
-    return {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
+def series(index: int, **changes: Any) -> dict[str, Any]:
+    colour, marker = COLOURS[index % len(COLOURS)], MARKERS[index % len(MARKERS)]
+    return {"color": colour, "marker": marker, **changes}
 
 
 def short(name: str, length: int = 48) -> str:
@@ -80,9 +80,11 @@ def short(name: str, length: int = 48) -> str:
     return f"{name[: length // 3]}\N{HORIZONTAL ELLIPSIS}{name[length // 3 + 1 - length :]}"
 
 
-def title(axes: Axes, text: str, columns: int) -> None:
-    characters = int((WIDTH / columns - 0.7) / CHARACTER)
-    axes.set_title(textwrap.fill(short(text, 2 * characters - 12), characters))
+def title(axes: Axes, name: str, detail: str, columns: int) -> None:
+    """On two lines if one does not fit a panel of this many columns."""
+    characters = int((WIDTH / columns - 0.75) / CHARACTER)
+    joint = ", " if len(name) + len(detail) + 2 <= characters else "\n"
+    axes.set_title(short(name, characters) + joint + detail)
 
 
 def panels(
@@ -98,7 +100,7 @@ def panels(
     grid = []
     for index in range(count):
         row, column = divmod(index, columns)
-        left, bottom = column * cell[0] + 0.58, total - (row + 1) * cell[1] + 0.48
+        left, bottom = column * cell[0] + 0.6, total - (row + 1) * cell[1] + 0.48
         box = (left / WIDTH, bottom / total, (cell[0] - 0.75) / WIDTH, height / total)
         grid.append(figure.add_axes(box))
         grid[-1].locator_params(nbins=6, steps=[1, 2, 5, 10])
@@ -114,8 +116,8 @@ def panels(
 
 def label_axes(axes: Axes, x: str, y: str) -> None:
     """At fixed places, which spares measuring every tick label."""
-    width, height = axes.bbox.size / axes.figure.dpi
+    width, height = axes.bbox.width / axes.figure.dpi, axes.bbox.height / axes.figure.dpi
     axes.set_xlabel(x)
     axes.set_ylabel(y)
     axes.xaxis.set_label_coords(0.5, -0.26 / height)
-    axes.yaxis.set_label_coords(-0.38 / width, 0.5)
+    axes.yaxis.set_label_coords(-0.42 / width, 0.5)

@@ -7,9 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
-from matplotlib.transforms import Bbox
 
 from analysis.figures import style
+from analysis.figures.labels import name_points
 from analysis.findings import Findings
 from analysis.recommend import pareto_front
 from analysis.stats.bootstrap import Floats
@@ -19,7 +19,7 @@ AXES = {
     "bytes": ("Size on disk (MB)", 1e6),
     "macs": ("Multiply-adds (millions)", 1e6),
 }
-DEPTH = 12  # points below the best at which the axis stops following pruned variants down
+DEPTH = 5  # points below the best at which the axis stops following pruned variants down
 STAR: dict[str, Any] = {"marker": "*", "ms": 17, "mfc": "#ffd23f", "mec": style.INK, "mew": 0.9}
 FRONT: dict[str, Any] = {"color": style.MUTED, "lw": 1, "ls": (0, (4, 2))}
 BELOW: dict[str, Any] = {"marker": 11, "color": style.MUTED, "ls": "", "ms": 5}
@@ -32,10 +32,11 @@ def tradeoff(f: Findings) -> Figure:
         kinds.append("latency")
     top1, groups = f.over_images[1], _groups(f)
     y, choice = f.test * 100, f.recommendation.choice
-    named = [i for i in f.featured if i in (choice, f.recommendation.best) or i not in f.parents]
+    singled_out = (choice, f.recommendation.best, f.recommendation.hopeful)
+    named = [i for i in f.featured if i in singled_out or i not in f.parents]
     visible = [*named, *np.flatnonzero(y >= y.max() - DEPTH)]
     low, high = min(y[visible].min(), top1.low[named].min() * 100), top1.high.max() * 100
-    limits = (low - (high - low) * 0.08, high + (high - low) * 0.1)
+    limits = (low - (high - low) * 0.12, high + (high - low) * 0.1)
 
     legend = [(Line2D([], [], **look), name) for name, look, _ in groups if name]
     if not all(name for name, _, _ in groups):
@@ -44,7 +45,7 @@ def tradeoff(f: Findings) -> Figure:
         )
     legend.append((Line2D([], [], **FRONT), "Pareto front"))
     if choice is not None:
-        legend.append((Line2D([], [], ls="", **STAR | {"ms": 12}), "recommended"))
+        legend.append((Line2D([], [], ls="", **dict(STAR, ms=12)), "recommended"))
     if (y < limits[0]).any():
         legend.append((Line2D([], [], **BELOW), "below the axis"))
     figure, grid = style.panels(len(kinds), len(kinds), 3.0, legend)
@@ -57,14 +58,15 @@ def tradeoff(f: Findings) -> Figure:
         front = pareto_front(y, x)
         axes.step(x[front], y[front], where="post", **FRONT)
         bars = (x[named], top1.low[named] * 100, top1.high[named] * 100)
-        axes.vlines(*bars, color=style.MUTED, lw=0.7)
+        axes.vlines(*bars, color=style.MUTED, lw=0.7, alpha=0.55)
         for _, look, members in groups[::-1]:
             axes.plot(x[members], y[members], **look)
         below = x[y < limits[0]]
         axes.plot(below, np.full(len(below), limits[0] + (high - low) * 0.03), **BELOW)
         if choice is not None:
             axes.plot(x[choice], y[choice], zorder=5, **STAR)
-        _name_points(axes, x, y, {i: f.candidates[i].label for i in named[:16]}, choice)
+        names = {i: f.candidates[i].label for i in named[:16] if y[i] >= limits[0]}
+        name_points(axes, np.column_stack([x, y]), names, front, choice)
     return figure
 
 
@@ -97,42 +99,3 @@ def _log_axis(axes: Axes, x: Floats) -> None:
     axes.xaxis.set_major_locator(LogLocator(subs=subs) if wide else MaxNLocator(5))
     axes.xaxis.set_minor_locator(NullLocator())
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
-
-
-def _name_points(axes: Axes, x: Floats, y: Floats, names: dict[int, str], bold: int | None) -> None:
-    """Put each name on a free side of its point. One with no room is left to the legend."""
-    to_points = 72 / axes.figure.dpi
-    spots = axes.transData.transform(np.column_stack([x, y])) * to_points
-    frame = Bbox(axes.bbox.get_points() * to_points).padded(4)
-    marks = [Bbox([spot - 3, spot + 3]) for spot in spots if np.isfinite(spot).all()]
-    written: list[Bbox] = []
-    for index, name in names.items():
-        if not np.isfinite(spots[index]).all():
-            continue
-        name, first = style.short(name, 40), index == bold
-        width, gap = len(name) * (4.7 if first else 4.2), 10 if first else 6
-        places = [(gap, 0), (-gap - width, 0), (3, gap + 3), (-3 - width, gap + 3)]
-        places += [(3, -gap - 3), (-3 - width, -gap - 3), (-width / 2, gap + 8)]
-        boxes = [Bbox.from_bounds(*spots[index] + (dx, dy - 4.5), width, 9) for dx, dy in places]
-        clashes = [
-            box.count_overlaps(marks)
-            + 100 * (box.count_overlaps(written) + 2 - frame.count_contains(box.get_points()))
-            for box in boxes
-        ]
-        place = int(np.argmin(clashes))
-        if clashes[place] and not first:
-            continue
-        written.append(boxes[place])
-        dx, dy = places[place]
-        leftwards = dx + width <= 0
-        axes.annotate(
-            name,
-            (x[index], y[index]),
-            (dx + width if leftwards else dx, dy),
-            textcoords="offset points",
-            ha="right" if leftwards else "left",
-            va="center",
-            size=8,
-            weight="bold" if first else "normal",
-            zorder=6,
-        )

@@ -44,6 +44,11 @@ def description(run: Run) -> dict[str, str]:
     }
 
 
+def markdown(text: str) -> str:
+    """Plain text for a run's description, which the UI renders as Markdown."""
+    return re.sub(r"[][<>&*_`\\~|$#!]", lambda found: f"&#{ord(found[0])};", text)[:MAX_TEXT]
+
+
 def encode_sweep(sweep: Sweep) -> bytes:
     return to_json(sweep).encode()
 

@@ -70,7 +70,7 @@ class Experiment:
         if found:
             self.client.restore_experiment(found.experiment_id)
             return found.experiment_id
-        return self.client.create_experiment(name, self.folder and str(self.folder), KIND)
+        return self.client.create_experiment(name, str(self.folder) if self.folder else None, KIND)
 
     def _mirror(self, run: Run) -> Entry:
         entry = self.entries[run.data.tags[KEY]] = Entry(
@@ -178,8 +178,10 @@ class Experiment:
     def lost(self, entry: Entry, name: str) -> bool:
         """Whether a local file was deleted. A server's files are taken on trust."""
         files = self._files(entry)
-        local = isinstance(files, LocalArtifactRepository)
-        return local and not Path(files.artifact_dir, name).exists()
+        return (
+            isinstance(files, LocalArtifactRepository)
+            and not Path(files.artifact_dir, name).exists()
+        )
 
 
 def _create_database(path: Path, artifacts: Path) -> None:

@@ -108,6 +108,7 @@ class Tracker:
         self._curve(entry, outcome.curve)
         metrics = measures(outcome) | {"removed": outcome.removed}
         tags = {"model_uri": outcome.model_uri, "hardware": outcome.hardware}
+        tags[NOTE] = encoding.markdown(f"The weights are in the store: {outcome.model_uri}")
         if timing:
             metrics |= {k: v for k, v in vars(timing).items() if k != "hardware"}
             tags |= {TIMING: to_json(timing), "timed_on": timing.hardware}
@@ -143,7 +144,7 @@ class Tracker:
         experiment, overview, data = self._open(), self._overview(), sweep.data
         dataset = Dataset(
             name=data.source[-200:],
-            digest=data.digest[:32],
+            digest=data.digest[:16],
             source_type="local",
             source=json.dumps({"uri": data.uri}),
             profile=json.dumps({"num_rows": sum(data.counts), "classes": len(data.classes)}),
@@ -167,7 +168,8 @@ class Tracker:
     def conclude(self, conclusion: dict[str, str], note: str) -> None:
         """Keep what the last report decided, and show `note` as the description of its run."""
         self._open().update(
-            self._overview(), tags={"ace.conclusion": json.dumps(conclusion), NOTE: note[:MAX_TEXT]}
+            self._overview(),
+            tags={"ace.conclusion": json.dumps(conclusion), NOTE: encoding.markdown(note)},
         )
 
     @_guarded

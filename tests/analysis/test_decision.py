@@ -81,12 +81,13 @@ def test_equal_costs_go_to_the_more_accurate(study):
 
 def test_thin_evidence_is_said_with_the_repeats_needed():
     study = simulated_study(repeats=2, images=8000)
-    found, summary = decide(study, margin=0.02)
+    found, summary = decide(study, margin=0.022)
     assert summary.headline.startswith("Use vgg_mini for now")
     needed = found.recommendation.repeats_needed
     assert "too thin for fibernet" in summary.doubts[0]
+    assert summary.alternative.startswith(f"{summary.command} --run fibernet-")
     assert f"About {needed} repeats" in summary.doubts[0]
-    assert choice(simulated_study(repeats=2 * needed, images=8000), margin=0.02) == "fibernet"
+    assert choice(simulated_study(repeats=2 * needed, images=8000), margin=0.022) == "fibernet"
 
 
 @pytest.mark.parametrize(
@@ -170,9 +171,9 @@ def test_the_terminal_table_fits_and_loses_no_digit(width):
     _, summary = decide(study)
     console = Console(width=width)
     with console.capture() as capture:
-        console.print(summary)
-    text = capture.get()
-    assert max(map(len, text.splitlines())) <= width
+        console.print(replace(summary, report="x" * 200))
+    text, _, links = capture.get().partition("Export: ")
+    assert max(map(len, text.splitlines())) <= width and f"Report: {'x' * 200}\n" in links
     assert "\N{HORIZONTAL ELLIPSIS}" not in text and "\x1b" not in text and "[red]" in text
     assert all(cell in text for row in summary.rows for cell in row[2:7])
     assert "21 more candidates" in " ".join(text.split())
