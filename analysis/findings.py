@@ -146,7 +146,10 @@ class Findings:
     def behind_best(self) -> stats.Interval:
         """Test accuracy less the best's, on the same resampled images."""
         right, tested = self._pooled(1)
-        return stats.paired_over_images(right, right[self.recommendation.best], tested=tested)
+        best = self.recommendation.best
+        gap = stats.paired_over_images(right, right[best], tested=tested)
+        gap.low[best] = gap.high[best] = 0
+        return gap
 
     def _pooled(self, k: int) -> tuple[NDArray[np.uint16], NDArray[np.int64]]:
         """For each test image: in how many repeats each candidate got it right, and it was seen."""

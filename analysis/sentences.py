@@ -3,9 +3,9 @@
 import math
 
 from analysis import formats
-from analysis.findings import Findings
+from analysis.findings import ALPHA, Findings
 from analysis.formats import p_value, percent, plural, points
-from analysis.stats import Ranking
+from analysis.stats import Differences, Ranking
 from analysis.stats.verdict import MAX_REPEATS
 
 CHEAPEST = {"latency": "fastest", "bytes": "smallest", "macs": "cheapest"}
@@ -129,6 +129,20 @@ def rank_test(ranking: Ranking, block: str = "repeat", *, brief: bool = False) -
         text = f"One {block} allows no rank test"
     if ranking.blocks < ranking.blocks_needed and not brief:
         text += f". No pair can differ in rank with fewer than {ranking.blocks_needed} {block}s"
+    return text + "."
+
+
+def power(differences: Differences) -> str:
+    """How many pairs differ, and what the test could have found."""
+    methods, repeats = len(differences.mean), differences.repeats
+    found, gap = (differences.holm_p < ALPHA).sum() // 2, differences.detectable(repeats)
+    needs = f"a gap of about {percent(gap)} points" if gap < 1 else "a gap of over 100 points"
+    text = (
+        f"Pairs that differ: {found:,} of {methods * (methods - 1) // 2:,}. "
+        f"With {plural(repeats, 'repeat')}, a typical pair needs {needs}"
+    )
+    if 1 < repeats < 10:
+        text += f"; with 10 it would need {percent(differences.detectable(10))}"
     return text + "."
 
 

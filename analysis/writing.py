@@ -1,6 +1,7 @@
 """Tables as CSV and LaTeX, in which users' text stays text."""
 
 import csv
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -38,7 +39,9 @@ def write_csv(path: Path, rows: Rows, columns: Sequence[str] = ()) -> None:
 
 
 def _inert(cell: object) -> object:
-    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    """Unknown is empty, and an apostrophe keeps a spreadsheet from running text as a formula."""
+    if isinstance(cell, float) and math.isnan(cell):
+        return ""
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
 
 

@@ -20,7 +20,7 @@ AXES = {
     "macs": ("Multiply-adds (millions)", 1e6),
 }
 DEPTH = 5  # points below the best at which the axis stops following pruned variants down
-STAR: dict[str, Any] = {"marker": "*", "ms": 17, "mfc": "#ffd23f", "mec": style.INK, "mew": 0.9}
+STAR: dict[str, Any] = {"marker": "*", "ls": "", "mfc": "#ffd23f", "mec": style.INK, "mew": 0.9}
 FRONT: dict[str, Any] = {"color": style.MUTED, "lw": 1, "ls": (0, (4, 2))}
 BELOW: dict[str, Any] = {"marker": 11, "color": style.MUTED, "ls": "", "ms": 5}
 
@@ -45,7 +45,7 @@ def tradeoff(f: Findings) -> Figure:
         )
     legend.append((Line2D([], [], **FRONT), "Pareto front"))
     if choice is not None:
-        legend.append((Line2D([], [], ls="", **dict(STAR, ms=12)), "recommended"))
+        legend.append((Line2D([], [], ms=12, **STAR), "recommended"))
     if (y < limits[0]).any():
         legend.append((Line2D([], [], **BELOW), "below the axis"))
     figure, grid = style.panels(len(kinds), len(kinds), 3.0, legend)
@@ -64,7 +64,7 @@ def tradeoff(f: Findings) -> Figure:
         below = x[y < limits[0]]
         axes.plot(below, np.full(len(below), limits[0] + (high - low) * 0.03), **BELOW)
         if choice is not None:
-            axes.plot(x[choice], y[choice], zorder=5, **STAR)
+            axes.plot(x[choice], y[choice], ms=17, zorder=5, **STAR)
         names = {i: f.candidates[i].label for i in named[:16] if y[i] >= limits[0]}
         name_points(axes, np.column_stack([x, y]), names, front, choice)
     return figure

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from analysis import sentences
 from analysis.findings import ALPHA, Findings
-from analysis.formats import plural
+from analysis.formats import cost, plural
 from analysis.records import Run
 from analysis.stats.bootstrap import RESAMPLES
 
@@ -69,7 +69,7 @@ def _shared_settings(runs: list[Run]) -> str:
     return ", ".join(
         f"{name} {value}"
         for name, value in (runs[0].settings if runs else {}).items()
-        if value not in (None, "") and all(run.settings.get(name) == value for run in runs)
+        if value and all(run.settings.get(name) == value for run in runs)
     )
 
 
@@ -89,8 +89,10 @@ def _statistics(f: Findings) -> Iterable[str]:
     if f.repeats > 1:
         tests = "Friedman and Nemenyi tests" if len(f.candidates) > 2 else "Wilcoxon tests"
         yield f"{tests} over repeats (Demšar, 2006) are given for reference."
+    if f.goal.budget is not None:
+        yield f"We allowed {cost(f.goal.cost, f.goal.budget)} of {sentences.COST[f.goal.cost]}."
     yield (
-        f"The recommended model is the one with the least {sentences.COST[f.goal.cost]} whose "
+        f"We sought the model with the least {sentences.COST[f.goal.cost]} whose "
         f"validation accuracy is non-inferior to the best's, with a margin of "
         f"{sentences.margin(f)} (one-sided, {ALPHA} for each candidate; {f.val_differences.test}). "
         "The test images took no part in any choice."

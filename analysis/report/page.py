@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import jinja2
-import numpy as np
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
@@ -128,16 +127,12 @@ def _comparison(f: Findings, comparison: Comparison, files: Files) -> dict[str, 
     elif tested:
         figure = ranks.rank_rows(names, tested, pairs.shown_members(f, comparison))
         rows = files.figure(f"ranks-{comparison.slug}", figure)
-    pair_count = len(names) * (len(names) - 1) // 2
-    gap = comparison.differences.interval(1 - ALPHA / pair_count)
     return {
         "name": comparison.name,
         "size": len(names),
         "rankings": comparison.rankings,
         "test": comparison.differences.test,
-        "pairs": pair_count,
-        "found": int((comparison.differences.holm_p < ALPHA).sum()) // 2,
-        "detectable": np.median((gap.high - gap.value)[np.triu_indices(len(names), 1)]),
+        "power": sentences.power(comparison.differences),
         "verdicts": files.table(pairs.verdicts(f, comparison)),
         "diagrams": diagrams,
         "rows": rows,

@@ -52,6 +52,11 @@ class Differences:
                 return repeats
         return None
 
+    def detectable(self, repeats: int, alpha: float = 0.05) -> float:
+        """The gap that takes the median pair past Holm's first step, with this many repeats."""
+        pairs = np.triu_indices(len(self.mean), 1)
+        return float(np.median(self._bound(alpha / 2 / len(pairs[0]), repeats, pairs)))
+
     @cached_property
     def p(self) -> Floats:
         """Two-sided, and not corrected for the number of pairs."""

@@ -72,6 +72,7 @@ def test_the_corrected_t_test_follows_nadeau_and_bengio():
     found = stats.redrawn_images(scores, test_images=1500, train_images=7000)
     assert found.p[0, 1] == pytest.approx(2 * scipy_stats.t.sf(gaps.mean() / error, 4), rel=1e-4)
     assert found.interval().low[0, 1] == pytest.approx(0.026 - 2.776445 * error)
+    assert found.detectable(5) == pytest.approx(2.776445 * error)
 
 
 def test_shared_images_has_the_variance_of_resampling_both_less_its_double_count():
