@@ -27,6 +27,10 @@ test-faults: install
 test-package: install
 	SANDBOX='$(SANDBOX)' PYTHON='$(PYTHON)' tests/package.sh
 
+# DATA holds cifar10/ and ants-bees/ as class folders; see docs/benchmarks.md.
+bench: install
+	$(SANDBOX) $(BIN)/python -u -m benchmarks.speed $(DATA) $(ROWS)
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

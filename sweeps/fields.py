@@ -24,7 +24,7 @@ class Text(str):
 def anchored(path: str, typed: str) -> str:
     """`path`, a part of the scalar `typed`, made absolute."""
     folder = getattr(typed, "folder", Path.cwd())
-    return str((folder / Path(path).expanduser()).resolve())
+    return str((folder / Path(path).expanduser()).absolute())
 
 
 def code_reference(typed: str) -> str:

@@ -8,12 +8,13 @@ from typing import TypeVar
 
 from sweeps import machine
 from sweeps.aside import Aside
+from sweeps.cells import Cell
 from sweeps.data import Data
 from sweeps.entrants import entrants
 from sweeps.errors import SweepError
 from sweeps.home import Home
 from sweeps.keys import Stage
-from sweeps.plan import Cell, Plan, Planner
+from sweeps.plan import Plan, draw, stages_of
 from sweeps.spec import Spec
 from sweeps.stages import Inspect
 from sweeps.work import explain
@@ -36,6 +37,8 @@ class Ledger:
         self.failures: dict[str, str] = {}  # by the key of the stage that failed
         self._broken: dict[tuple[str, int], str] = {}  # by model and size
         self._done: set[str] = set()
+        self._planned: Counter[str] = Counter()  # stages, by kind
+        self._finished: Counter[str] = Counter()
 
     @property
     def inspections(self) -> list[Inspect]:
@@ -59,16 +62,12 @@ class Ledger:
                 raise SweepError(f"{stage.title}: {explain(error)}")
 
     def replan(self, hardware: str) -> None:
-        planner = Planner(
-            spec=self.spec,
-            data=self.data,
-            entrants=self.entrants,
-            store=self.store,
-            hardware=hardware,
-        )
-        self.plan = planner.plan()
-        self.stages = self.plan.stages()
-        self._done = {stage.key for stage in self.stages if self.store.find(stage)}
+        with self.store.snapshot():
+            self.plan = draw(self.spec, self.data, self.entrants, self.store, hardware)
+            self.stages = stages_of(self.plan.cells)
+            self._done = {stage.key for stage in self.stages if self.store.find(stage)}
+        self._planned = Counter(stage.kind for stage in self.stages)
+        self._finished = Counter(stage.kind for stage in self.stages if stage.key in self._done)
         for cell in self.plan.cells:
             if cause := self._broken.get((cell.run.model, cell.evaluate.model.start.net.size)):
                 self.failures[cell.evaluate.model.key] = cause
@@ -81,8 +80,9 @@ class Ledger:
 
     def note(self, stage: Stage) -> None:
         """Takes note of a stage that may just have been committed."""
-        if self.store.find(stage):
+        if stage.key not in self._done and self.store.find(stage):
             self._done.add(stage.key)
+            self._finished[stage.kind] += 1
 
     def failure(self, stage: Stage) -> str | None:
         """Why the stage, or one that it waits for, failed."""
@@ -97,6 +97,5 @@ class Ledger:
 
     def counts(self) -> dict[str, tuple[int, int]]:
         """Stages done and in all, by kind."""
-        total = Counter(stage.kind for stage in self.stages)
-        done = Counter(stage.kind for stage in self.stages if stage.key in self._done)
-        return {kind: (done[kind], total[kind]) for kind in KINDS if total[kind]}
+        planned = self._planned
+        return {kind: (self._finished[kind], planned[kind]) for kind in KINDS if planned[kind]}

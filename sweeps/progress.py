@@ -4,7 +4,7 @@ import os
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 
@@ -25,8 +25,9 @@ class Progress:
         self._step = "Reading the images"
         self._counts: dict[str, tuple[int, int]] = {}
         self._running: dict[str, str] = {}
-        self._work: dict[str, float] = {}  # by cell, of those that this run has to do
+        self._work: dict[str, float] = {}  # of each stage that remained at the last plan
         self._share: dict[str, float] = {}
+        self._work_done = self._work_left = 0.0
         self._working_since = 0.0
         self._deadline: float | None = None
 
@@ -44,19 +45,20 @@ class Progress:
 
     def expect(self, work: dict[str, float]) -> None:
         """The work that remains, by key."""
-        self._work = {key: self._work[key] for key in self._share if key in self._work} | work
+        self._work, self._share, self._work_left = work, {}, sum(work.values())
 
     def advance(self, key: str, text: str | None, share: float) -> None:
         """`text` describes a running stage, and is None once it has ended."""
-        running = {k: v for k, v in self._running.items() if k != key}
-        self._running = dict(sorted((running | ({key: text} if text else {})).items()))
+        # A new dict, since the display reads it from another thread.
+        self._running = {k: v for k, v in (self._running | {key: text or ""}).items() if v}
+        gained = self._work.get(key, 0) * (share - self._share.get(key, 0))
         self._share[key] = share
+        self._work_done += gained
+        self._work_left -= gained
         now = time.monotonic()
         self._working_since = self._working_since or now
-        done = sum(self._work.get(key, 0) * share for key, share in self._share.items())
-        if done:
-            pace = (now - self._working_since) / done
-            self._deadline = now + pace * (sum(self._work.values()) - done)
+        if gained and self._work_done > 0:
+            self._deadline = now + (now - self._working_since) / self._work_done * self._work_left
         self._line()
 
     def __rich__(self) -> Group:
@@ -107,6 +109,7 @@ def displayed(log: Path) -> Iterator[Progress]:
                 yield progress
         finally:
             for number, (stream, original) in enumerate(zip(streams, kept, strict=True), 1):
-                stream.flush()
+                with suppress(OSError):  # the log's disk may be full
+                    stream.flush()
                 os.dup2(original, number)
             os.close(kept[1])

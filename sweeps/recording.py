@@ -9,9 +9,9 @@ import safetensors.numpy
 
 from analysis.errors import TrackingError
 from analysis.records import Epoch, Outcome, Predictions, Sweep, Timing
+from sweeps.cells import Cell
 from sweeps.errors import SweepError
 from sweeps.home import Home
-from sweeps.plan import Cell
 from sweeps.stages import MODEL_FILE, PREDICTIONS_FILE, Prune, Train
 from sweeps.store import Store
 

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from analysis.records import Goal, Sweep
 from sweeps import machine, references
+from sweeps.cells import Cell
 from sweeps.home import Home
 from sweeps.keys import Stage
 from sweeps.ledger import Ledger
-from sweeps.plan import Cell
+from sweeps.plan import stages_of
 from sweeps.progress import Progress, displayed
 from sweeps.recording import Recorder
 from sweeps.spec import Spec
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from sweeps.launch.cluster import Cluster
 
 LOG = "ray.log"
+STAGE_WORK = 2e10  # the fixed cost of a stage, in multiply-adds that take as long
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,7 +98,7 @@ class Runner:
             self._replan()
         for step, kind in (("Training", Train), ("Pruning", Prune)):
             cells = [c for c in self._ledger.plan.cells if isinstance(c.evaluate.model, kind)]
-            wanted = {stage.key for stage in self._ledger.plan.stages(cells)}
+            wanted = {stage.key for stage in stages_of(cells)}
             if features := [[stage] for stage in self._todo(Features) if stage.key in wanted]:
                 self._progress.step("Running the frozen convolutions")
                 self._cluster.try_out(features, len(features), self)
@@ -173,8 +175,9 @@ class Runner:
         references.keep(self._home, ledger)
         cells = ledger.plan.cells
         self._cells = {s.key: cell for cell in cells for s in (cell.evaluate.model, cell.evaluate)}
-        models = {cell.evaluate.model: cell.work for cell in cells}
-        self._progress.expect({s.key: work for s, work in models.items() if ledger.todo(s)})
+        work = {cell.evaluate.model.key: cell.work for cell in cells}
+        remaining = filter(ledger.todo, ledger.stages)
+        self._progress.expect({s.key: STAGE_WORK + work.get(s.key, 0) for s in remaining})
         self._progress.count(ledger.counts())
 
     def _publish(self, patient: bool) -> None:

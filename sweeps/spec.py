@@ -71,6 +71,8 @@ class Data(Section):
         if isinstance(typed, str) and typed.endswith(ASK):
             prefix = typed.removesuffix(ASK)
             raise ValueError(f"this sweep needs your images: add data.source={prefix}PATH")
+        if typed == "":
+            raise ValueError("it is empty")
         return resolve_source(typed) if isinstance(typed, str) else typed
 
     @model_validator(mode="after")

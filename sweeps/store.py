@@ -8,8 +8,8 @@ import hashlib
 import json
 import platform
 import uuid
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from functools import cache, partial
 from importlib import metadata
@@ -61,14 +61,28 @@ class Store:
         except (pa.ArrowException, OSError) as error:
             raise SweepError(f"cannot open the store {location}: {error}") from error
         self._found: dict[str, Manifest] = {}
+        self._absent: set[str] | None = None
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
         return Store, (self.uri,)
 
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        """Within it a missing stage is looked for only once, since each look may be a request."""
+        self._absent = set()
+        try:
+            yield
+        finally:
+            self._absent = None
+
     def find(self, stage: Stage) -> Manifest | None:
         """The stage's manifest, if its files are whole and it was made from today's parents."""
+        if self._absent and stage.key in self._absent:
+            return None
         manifest = self._found.get(stage.key) or self._load(stage)
         if manifest is None:
+            if self._absent is not None:
+                self._absent.add(stage.key)
             return None
         self._found[stage.key] = manifest
         for parent in stage.parents:

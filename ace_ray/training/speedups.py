@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -44,7 +44,12 @@ def sped_up(model: nn.Module, example: Tensor, precision: Precision) -> Iterator
                 if _gives(model, laid_out(example, wanted), expected):
                     kept.enter_context(attempt.pop_all())
                     layout = wanted
-        yield Fast(device=example.device, layout=layout, dtype=dtype)
+        fast = Fast(device=example.device, layout=layout, dtype=dtype)
+        if precision == "auto" and dtype != torch.float32:
+            with fast.autocast():
+                runs = _output(model, laid_out(example, layout)) is not None
+            fast = fast if runs else replace(fast, dtype=torch.float32)
+        yield fast
 
 
 @contextmanager
@@ -60,12 +65,16 @@ def _channels_last(model: nn.Module) -> Iterator[None]:
 
 
 @torch.no_grad()
-def _gives(model: nn.Module, example: Tensor, expected: Tensor) -> bool:
+def _output(model: nn.Module, example: Tensor) -> Tensor | None:
     try:
-        output = model(example)
-    except (RuntimeError, ValueError, IndexError):
-        return False
-    return torch.allclose(output, expected, rtol=0, atol=1e-2 * float(expected.abs().max()))
+        return model(example)
+    except (RuntimeError, ValueError, IndexError, TypeError):
+        return None
+
+
+def _gives(model: nn.Module, example: Tensor, expected: Tensor) -> bool:
+    output, tolerance = _output(model, example), 1e-2 * float(expected.abs().max())
+    return output is not None and torch.allclose(output, expected, rtol=0, atol=tolerance)
 
 
 def _dtype(model: nn.Module, device: torch.device, precision: Precision) -> torch.dtype:

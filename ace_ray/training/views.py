@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -30,12 +31,16 @@ class Viewer:
             view = _flip_and_crop(pixels, draws, self.size)
         else:
             view = _resized_crop(pixels, draws, self.size)
-        # Whole rows at once: broadcasting over three channels would not vectorise.
-        scale = torch.tensor([1 / (255 * std) for std in self.std] * self.size)
-        shift = torch.tensor([-m / s for m, s in zip(self.mean, self.std, strict=True)] * self.size)
-        scale, shift = (each.to(view.device, non_blocking=True) for each in (scale, shift))
+        scale, shift = _normaliser(self, view.device)
         rows = view.flatten(2).float().mul_(scale).add_(shift)
         return rows.unflatten(2, (self.size, 3)).permute(0, 3, 1, 2)
+
+
+@cache
+def _normaliser(viewer: Viewer, device: torch.device) -> tuple[Tensor, Tensor]:
+    """For whole rows of pixels: broadcasting over three channels would not vectorise."""
+    mean, std = torch.tensor([viewer.mean, viewer.std], dtype=torch.float64).repeat(1, viewer.size)
+    return (1 / (255 * std)).float().to(device), (-mean / std).float().to(device)
 
 
 def _flip_and_crop(pixels: Tensor, draws: Tensor, size: int) -> Tensor:

@@ -16,6 +16,7 @@ from sweeps.work import nets
 from sweeps.work.context import Context
 
 MACS_PER_LAYER = 100_000  # what a layer costs in time beyond its arithmetic
+MACS_PER_WEIGHT = 2  # a dense head waits on memory as much as it computes
 
 
 def inspect(stage: Inspect, context: Context, attempt: Attempt) -> dict[str, Any]:
@@ -35,7 +36,9 @@ def inspect(stage: Inspect, context: Context, attempt: Attempt) -> dict[str, Any
             targets = pruning.find_targets(model, example, layers)
             facts |= {"prunable": targets.prunable, "skipped": targets.skipped}
         if stage.freeze:
-            facts["head"] = [name for name, _ in frozen.cut(model).head.named_modules()]
+            head = frozen.cut(model).head
+            facts["head"] = [name for name, _ in head.named_modules()]
+            facts["head_work"] = MACS_PER_WEIGHT * measuring.count_params(head)
     except ValueError as error:
         raise SweepError(f"{stage.title}: {error}") from error
     return facts

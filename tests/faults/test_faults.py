@@ -2,7 +2,6 @@
 
 import os
 import random
-import shutil
 import signal
 import socket
 import subprocess
@@ -185,9 +184,9 @@ def test_the_disk_fills_and_is_then_freed(project, calm):
         pytest.skip("needs root, to mount a small disk")
     try:
         process = in_training(project)
-        with suppress(OSError), open("/dev/zero", "rb") as zeros:  # noqa: PTH123
-            with (runs / "filler").open("wb", buffering=0) as filler:
-                shutil.copyfileobj(zeros, filler, 4096)
+        with suppress(OSError), (runs / "filler").open("wb", buffering=0) as filler:
+            while True:
+                filler.write(bytes(4096))
         assert "No space left" in project.finish(process, status=2)
         (runs / "filler").unlink()
         project.run("run", "sweep.yaml")

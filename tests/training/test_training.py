@@ -96,6 +96,13 @@ class Awkward(nn.Module):
         )
 
 
+def test_a_model_that_cannot_run_in_half_precision_trains_in_full():
+    model = nn.Sequential(nn.Conv2d(3, 3, 8), nn.Flatten())
+    model[0].register_forward_hook(lambda conv, inputs, output: output / output.numpy().std())
+    with sped_up(model, torch.randn(2, 3, 8, 8), "auto") as fast:
+        assert fast.dtype == torch.float32
+
+
 def test_a_model_that_rules_out_the_rewrites_still_trains():
     torch.manual_seed(0)
     history = fit(Awkward(), colours(90, 0), colours(30, 1), Recipe(epochs=4, batch_size=16))

@@ -1,0 +1,1 @@
+"""ace-ray beside what a user would do instead."""
