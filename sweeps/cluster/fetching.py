@@ -56,13 +56,13 @@ def _fetch_models(study: Study, wanted: set[str], head: Head, home: Home) -> dic
         here = store.fs.get_file_info(f"{store.root}/{folder}/{MODEL_FILE}").is_file
         if key in wanted and not here:
             for file in (NET_FILE, MODEL_FILE):  # the model last, as it vouches for both
-                store.publish(f"{folder}/{file}", _beside(uris[key], file, head))
+                store.publish(f"{folder}/{file}", read_beside(uris[key], file, head))
         if key in wanted or here:
             uris[key] = f"{store.uri}/{folder}/{MODEL_FILE}"
     return uris
 
 
-def _beside(model_uri: str, file: str, head: Head) -> bytes:
+def read_beside(model_uri: str, file: str, head: Head) -> bytes:
     folder = model_uri.replace(f"/{MODEL_FILE}", "")
     if folder.startswith("file://"):
         return head.read(f"{unquote(urlsplit(folder).path)}/{file}")

@@ -1,5 +1,6 @@
 """The head node, over SSH."""
 
+import io
 import os
 import shlex
 import socket
@@ -41,7 +42,7 @@ class Head:
             host = provider.get("external_head_ip", provider["head_ip"])
             auth = file.launcher["auth"]
         else:
-            host, auth = _ask_the_cloud(file)
+            host, auth = ask_the_launcher(file)
             options["UserKnownHostsFile"] = os.devnull  # a cloud gives an address out again
         if proxy := auth.get("ssh_proxy_command"):
             options["ProxyCommand"] = proxy
@@ -101,12 +102,12 @@ def quoted(path: str) -> str:
     return f"~/{shlex.quote(path[2:])}" if path.startswith("~/") else shlex.quote(path)
 
 
-def _ask_the_cloud(file: ClusterFile) -> tuple[str, dict[str, str]]:
+def ask_the_launcher(file: ClusterFile) -> tuple[str, dict[str, str]]:
     """The head's address, and the key that `ray up` made for it."""
     from ray.autoscaler import sdk
 
     try:
-        with redirect_stdout(None):
+        with redirect_stdout(io.StringIO()):
             return sdk.get_head_node_ip(file.launcher), sdk.bootstrap_config(file.launcher)["auth"]
     except Exception as error:  # each cloud's SDK has errors of its own
         raise Unreachable(

@@ -1,7 +1,9 @@
 """Sweeps as jobs of Ray's Jobs API."""
 
 import asyncio
+import logging
 import os
+import re
 import shlex
 import time
 import uuid
@@ -18,6 +20,7 @@ from sweeps.errors import SweepError, suggestion
 SWEEP = "ace-ray sweep"  # the key of a job's metadata that holds its sweep's name
 STOP_SECONDS = 120  # for a cancelled driver to close its MLflow runs, before Ray kills it
 RECONNECTS, RECONNECT_SECONDS = 12, 10
+RAYS_PREAMBLE = re.compile("^Running entrypoint for job|-- Runtime env is setting up")
 
 
 def name_of(job: JobDetails) -> str:
@@ -27,6 +30,7 @@ def name_of(job: JobDetails) -> str:
 class Jobs:
     def __init__(self, head: Head) -> None:
         self._head = head
+        logging.getLogger(JobSubmissionClient.__module__).setLevel(logging.WARNING)
 
     def find(self, name: str | None) -> JobDetails:
         """The last job of the sweep with this name, or of any."""
@@ -74,7 +78,7 @@ class Jobs:
                 failures = 0
                 for line in text.splitlines():
                     seen += 1
-                    if seen > relayed and not line.startswith(("Running entry", "Runtime env")):
+                    if seen > relayed and not RAYS_PREAMBLE.search(line):
                         say(line)
                     relayed = max(relayed, seen)
 

@@ -41,7 +41,8 @@ node() {
         printf '#!/bin/sh\nexec %s -m %s "$@"\n' $venv/bin/python "${tool#*:}" > "$venv/bin/${tool%:*}"
         chmod +x "$venv/bin/${tool%:*}"
     done
-    export -p | grep -E ' (AWS|RAY|MLFLOW|HF|OPENBLAS)_' > /tmp/home/.bashrc
+    declare -p AWS_{ACCESS_KEY_ID,SECRET_ACCESS_KEY,EC2_METADATA_DISABLED} "${!RAY_@}" "${!OPENBLAS_@}" \
+        > /tmp/home/.bashrc
     echo 'export PIP_NO_INDEX=1 PIP_NO_BUILD_ISOLATION=0 ACE_RAY_CHECKPOINT_SECONDS=0' >> /tmp/home/.bashrc
     echo '{}' > /tmp/home/ray_bootstrap_config.yaml
 

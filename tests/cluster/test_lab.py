@@ -14,10 +14,14 @@ import time
 from pathlib import Path
 
 import pandas as pd
+import psutil
 import pytest
 import requests
 import yaml
 from pyarrow import fs
+
+from sweeps.cluster.config import ClusterFile
+from sweeps.cluster.head import ask_the_launcher
 
 pytestmark = [
     pytest.mark.slow,
@@ -33,7 +37,7 @@ SWEEP = """
 data: {source: photos, size: 8, split: {train: 0.3, val: 0.1, test: 0.1, calibration: 0.5}}
 repeats: 4
 models: ["models.py:build"]
-train: {epochs: 12, lr: 0.01}
+train: {epochs: 20, lr: 0.01}
 prune: {criteria: [ace-do], ratios: [0.5], layers: dense}
 """
 
@@ -92,6 +96,19 @@ def manifests(kind):
     return [json.loads(bucket.open_input_stream(file.path).read()) for file in files]
 
 
+def assert_same_as_local(laptop, name):
+    results, local = (laptop.results(each, timings=False) for each in (name, "local"))
+    assert len(local) == 8
+    pd.testing.assert_frame_equal(results, local, check_exact=True)
+    for kind in ("train", "prune"):  # down to the last bit of each weight
+        here = [json.loads(path.read_text()) for path in laptop.manifests(kind)]
+        assert weights(manifests(kind)) == weights(here) and len(weights(here)) == 4
+
+
+def weights(manifests):
+    return {manifest["files"]["model.safetensors"]["sha256"] for manifest in manifests}
+
+
 def hold():
     for worker in WORKERS:
         for note in (LAB / worker).glob("held-*"):
@@ -137,6 +154,11 @@ def test_ray_up_installs_the_checkout_on_the_head(laptop):
     assert list(LAB.glob("head/home/ace-ray/venv/lib/*/site-packages/sweeps/runner.py"))
 
 
+def test_the_launcher_names_the_head_as_it_must_in_a_cloud(laptop):
+    host, auth = ask_the_launcher(ClusterFile.read(laptop.folder / "cluster.yaml"))
+    assert (host, auth["ssh_private_key"]) == ("10.77.0.10", str(LAB / "key"))
+
+
 @pytest.mark.parametrize("port", [5000, 8265])
 def test_mlflow_and_the_dashboard_take_no_outside_connection(port):
     with pytest.raises(requests.ConnectionError):
@@ -167,7 +189,8 @@ def test_a_sweep_scales_up_packs_the_cards_and_outlives_the_laptop(laptop):
     assert "is running" in laptop.run("store", "--store", STORE, "--forget", "sweep", status=2)
     release()
 
-    assert "Report: " in laptop.run("attach")
+    output = laptop.run("attach")
+    assert "Report: " in output and "INFO" not in output
     assert {manifest["node"] for manifest in manifests("train")} == set(WORKERS)
     counted_on = {node for each in manifests("score") for node in each["result"]["counted_on"]}
     assert counted_on == set(WORKERS.values())
@@ -175,9 +198,7 @@ def test_a_sweep_scales_up_packs_the_cards_and_outlives_the_laptop(laptop):
 
 def test_the_results_equal_a_local_run(laptop):
     laptop.run("run", "sweep.yaml", "name=local", "resources.cpus=1")
-    local = laptop.results("local", timings=False)
-    assert len(local) == 8 and local["top1"].nunique() > 1
-    pd.testing.assert_frame_equal(laptop.results(timings=False), local, check_exact=True)
+    assert_same_as_local(laptop, "sweep")
 
 
 def test_forgetting_a_sweep_empties_the_bucket(laptop):
@@ -201,14 +222,16 @@ def test_a_worker_killed_in_mid_training_changes_nothing(laptop, mlflow_runs):
     submit = laptop.start("submit", "sweep.yaml", "name=faults")
     assert laptop.wait(submit, cards_held)["worker2"]
     os.kill(int((LAB / "worker2.pid").read_text()), signal.SIGKILL)
+    (tunnel,) = psutil.Process(submit.pid).children()
+    tunnel.kill()  # and the laptop's network drops too
     release()
-    laptop.finish(submit)
+    output = laptop.finish(submit)
 
+    assert output.count("Lost the connection") == output.count("Checking the models: 0:00:00") == 1
     assert [manifest["node"] for manifest in manifests("train")] == ["worker1"] * 4
-    survived, local = (laptop.results(name, timings=False) for name in ("faults", "local"))
-    pd.testing.assert_frame_equal(survived, local, check_exact=True)
-    runs = mlflow_runs("faults")
-    assert [run["status"] for run in runs] == ["FINISHED"] * (len(local) + 1)  # and the report
+    assert_same_as_local(laptop, "faults")
+    statuses = [run["status"] for run in mlflow_runs("faults")]
+    assert statuses == ["FINISHED"] * 9, "one for each row, and the report"
 
 
 def test_fetched_results_outlive_the_cluster_and_its_bucket(laptop):

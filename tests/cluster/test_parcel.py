@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from ace_ray import images
-from sweeps.cluster import parcel
+from sweeps.cluster import fetching, parcel
 from sweeps.cluster.config import ClusterFile, Settings
 from sweeps.cluster.head import Head
 from sweeps.entrants import entrants
@@ -98,3 +98,10 @@ def test_which_sources_are_uploaded():
     local = ["/photos", "file:///photos", "imagenet50:/data"]
     elsewhere = ["digits", "cifar10", "s3://b/photos", "imagenet50:s3://b/data"]
     assert list(filter(parcel.is_on_this_disk, local + elsewhere)) == local
+
+
+def test_a_model_in_a_folder_store_is_read_through_the_head(head, tmp_path):
+    (folder := tmp_path / "it's 100%").mkdir()
+    (folder / "net.json").write_bytes(b"\xff{}")
+    uri = (folder / "model.safetensors").as_uri()
+    assert fetching.read_beside(uri, "net.json", head) == b"\xff{}"
