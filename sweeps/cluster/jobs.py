@@ -74,7 +74,7 @@ class Jobs:
         async def relay(client: JobSubmissionClient) -> None:
             nonlocal relayed, failures
             seen = 0
-            async for text in client.tail_job_logs(job.submission_id):
+            async for text in client.tail_job_logs(_id(job)):
                 failures = 0
                 for line in text.splitlines():
                     seen += 1
@@ -86,7 +86,7 @@ class Jobs:
             try:
                 with self._client() as client:
                     asyncio.run(relay(client))
-                    if (now := client.get_job_info(job.submission_id)).status.is_terminal():
+                    if (now := client.get_job_info(_id(job))).status.is_terminal():
                         return now
             except Unreachable:
                 if (failures := failures + 1) > RECONNECTS:
@@ -98,8 +98,8 @@ class Jobs:
     def cancel(self, job: JobDetails) -> bool:
         """Whether it was running. Returns once it has stopped."""
         with self._client() as client:
-            running = client.stop_job(job.submission_id)
-            while not client.get_job_status(job.submission_id).is_terminal():
+            running = client.stop_job(_id(job))
+            while not client.get_job_status(_id(job)).is_terminal():
                 time.sleep(1)
         return running
 
@@ -122,6 +122,11 @@ class Jobs:
                     f"Ray does not answer on the head: {error}\n"
                     f"If it is down, start it with: ray up {file.path}"
                 ) from error
+
+
+def _id(job: JobDetails) -> str:
+    assert job.submission_id  # only a driver that was started by hand has none
+    return job.submission_id
 
 
 def _sweeps(client: JobSubmissionClient) -> list[JobDetails]:
