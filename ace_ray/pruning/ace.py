@@ -8,11 +8,10 @@ pass carries the few activations that could turn out to be on. Only if they outg
 or a shard guessed too high a cut-off, is the model run again. The counts are the same either way.
 """
 
-import hashlib
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,36 +20,16 @@ from torch import Tensor, nn
 from ace_ray.pruning.calls import Call, Intercept
 from ace_ray.pruning.coupling import Group
 from ace_ray.pruning.ledger import Ids, Ledger
+from ace_ray.pruning.observations import (
+    Signals,
+    Sparse,
+    average_causal_effect,
+    count_patterns,
+    on_level,
+)
 from ace_ray.pruning.ranking import Scores
 from ace_ray.pruning.running import Batches, evaluating, for_model, images_of, labels_of, logits_of
 from ace_ray.pruning.statistics import Carried, Gather, Statistics
-
-Observations = dict[tuple[bytes, bytes, bool], int]
-"""Images counted by stratum, by which units are on (as packed bits), and by outcome."""
-Signals = dict[tuple[str, int], NDArray[np.float32]]
-"""For the "input" and the "units" of each group, an array of shape (images, units)."""
-
-
-def average_causal_effect(observations: Observations, width: int) -> tuple[Scores, float]:
-    """Each unit's ACE, and the mean share of images in strata that hold a unit both on and off.
-
-    A cell without images counts as probability 0.
-    """
-    strata = defaultdict(list)
-    for (stratum, bits, outcome), count in sorted(observations.items()):
-        strata[stratum].append((bits, outcome, count))
-    effect, identifiable = np.zeros(width), 0.0
-    for members in strata.values():
-        on = np.array([np.unpackbits(np.frombuffer(m[0], np.uint8), count=width) for m in members])
-        images = np.array([count for *_, count in members], np.float64)
-        correct = images * [outcome for _, outcome, _ in members]
-        images_on, correct_on = images @ on, correct @ on
-        images_off, correct_off = images.sum() - images_on, correct.sum() - correct_on
-        difference = correct_on / images_on.clip(1) - correct_off / images_off.clip(1)
-        effect += difference * images.sum()
-        identifiable += ((images_on > 0) & (images_off > 0)).mean() * images.sum()
-    total = sum(observations.values())
-    return effect / total, float(identifiable / total)
 
 
 def ace_scores(
@@ -58,11 +37,11 @@ def ace_scores(
 ) -> list[tuple[Scores, float]]:
     watches = [_Watch.of(group, ledger) for group in groups]
     first = gather(_Moments(watches=watches, threshold=threshold))
-    levels = {key: _level(sums, threshold) for key, sums in first["moments"].items()}
+    levels = {key: on_level(sums, threshold) for key, sums in first["moments"].items()}
     carried = first["carried"].items
     if carried and all(s.cutoff <= levels[k] for _, batch in carried for k, s in batch.items()):
         batches = ((right, {k: s.dense() for k, s in batch.items()}) for right, batch in carried)
-        counts = _count(batches, levels)
+        counts = count_patterns(batches, levels)
     else:
         counts = gather(_Counts(watches=watches, levels=levels))
     return [average_causal_effect(counts[i], group.cells.size) for i, group in enumerate(groups)]
@@ -121,32 +100,6 @@ def _observe(
         yield (labels_of(batch, logits) == logits.argmax(1)).cpu().numpy(), signals
 
 
-def _level(sums: NDArray[np.float64], deviations: float) -> np.float64:
-    """The value that many standard deviations above the mean; a constant layer is never on."""
-    mean, square = sums[1:] / sums[0]
-    return mean + deviations * np.sqrt(square - mean**2) if square > mean**2 else np.float64("inf")
-
-
-class _Sparse(NamedTuple):
-    """The values of a signal that reach `cutoff`."""
-
-    cutoff: np.float64
-    width: int
-    places: NDArray[np.uint8]
-    values: NDArray[np.float32]
-
-    @classmethod
-    def of(cls, signal: NDArray[np.float32], cutoff: np.float64) -> "_Sparse":
-        high = signal >= cutoff
-        return cls(cutoff, signal.shape[1], np.packbits(high, axis=1), signal[high])
-
-    def dense(self) -> NDArray[np.float32]:
-        high = np.unpackbits(self.places, axis=1, count=self.width).view(bool)
-        signal = np.full(high.shape, -np.inf, np.float32)
-        signal[high] = self.values
-        return signal
-
-
 @dataclass(frozen=True, kw_only=True)
 class _Moments:
     watches: list[_Watch]
@@ -161,7 +114,7 @@ class _Moments:
                 for key, signal in signals.items():
                     values = signal.astype(np.float64)
                     moments[key] += values.size, values.sum(), np.square(values).sum()
-                    sparse[key] = _Sparse.of(signal, _level(moments[key], self.threshold - 1))
+                    sparse[key] = Sparse.of(signal, on_level(moments[key], self.threshold - 1))
                 size = sum(s.places.nbytes + s.values.nbytes for s in sparse.values())
                 carried += Carried(items=((correct, sparse),), size=size)
         return {"moments": dict(moments), "carried": carried}
@@ -174,17 +127,4 @@ class _Counts:
 
     def __call__(self, model: nn.Module, batches: Batches) -> Statistics:
         with evaluating(model):
-            return _count(_observe(model, batches, self.watches), self.levels)
-
-
-def _count(batches: Iterable[tuple[Any, Signals]], levels: dict[Any, np.float64]) -> Statistics:
-    counts: dict[int, Counter[tuple[bytes, bytes, bool]]] = defaultdict(Counter)
-    for correct, signals in batches:
-        bits = {key: np.packbits(values >= levels[key], axis=1) for key, values in signals.items()}
-        for i in range(len(signals) // 2):
-            strata = (
-                hashlib.blake2b(z.tobytes(), digest_size=16).digest() for z in bits["input", i]
-            )
-            units = (pattern.tobytes() for pattern in bits["units", i])
-            counts[i].update(zip(strata, units, correct.tolist(), strict=True))
-    return {i: dict(observations) for i, observations in counts.items()}
+            return count_patterns(_observe(model, batches, self.watches), self.levels)

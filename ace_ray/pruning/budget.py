@@ -1,57 +1,78 @@
-"""Spreads a budget of multiply-adds or parameters over layers, by the effect of each cut."""
+"""Spreads a budget of multiply-adds or parameters over layers, by the effect of each cut.
+
+Multiply-adds alone predict time badly: the late layers that spare them most easily have small
+maps, and time goes into moving large ones. So a budget of multiply-adds must also shed the
+activations that narrowing every layer alike would shed.
+"""
+
+import math
 
 import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from ace_ray.errors import InputError
 from ace_ray.pruning.coupling import Coupling, Group
 from ace_ray.pruning.ledger import Ids, Ledger, weight_key
 from ace_ray.pruning.ranking import Scores
-from ace_ray.pruning.running import for_model
 
 LANES = 8
 """Widths are multiples of this: vector units and tensor cores work on whole blocks of channels."""
 
 
-class _Cost:
-    """A total whose terms shrink in proportion to the units left on each of their axes."""
+Widths = NDArray[np.int64]
+"""For each group, the units that each of its cells keeps."""
+Terms = list[tuple[float, list[Ids]]]
+"""Amounts, each with the axes in proportion to whose remaining units it shrinks."""
 
-    def __init__(self, terms: list[tuple[float, list[Ids]]], groups: list[Group]) -> None:
-        self._sizes = np.array([size for size, _ in terms])
+
+class _Cost:
+    def __init__(self, terms: Terms, orders: dict[Group, Ids], units: int) -> None:
+        self._amounts = np.array([amount for amount, _ in terms])
         self._axes = [axes for _, axes in terms]
-        self._shares = np.zeros((len(terms), 2, len(groups)))
-        owner = {unit: i for i, group in enumerate(groups) for unit in group.units.tolist()}
+        self._orders, self._units = list(orders.values()), units
+        self._sizes = np.array([order.shape[1] for order in self._orders])
+        owner = np.full(units, len(orders))
+        for index, order in enumerate(self._orders):
+            owner[order] = index
+        self._shares = np.zeros((len(terms), 2, len(orders)))
         for shares, axes in zip(self._shares, self._axes, strict=True):
             for share, ids in zip(shares, axes, strict=False):
-                owners = [owner[unit] for unit in ids.tolist() if unit in owner]
-                share += np.bincount(owners, minlength=len(groups)) / len(ids)
+                share += np.bincount(owner[ids], minlength=len(orders) + 1)[:-1] / len(ids)
 
-    def total(self, keep: np.ndarray) -> float:
-        return float(self._sizes @ [np.prod([keep[i].mean() for i in axes]) for axes in self._axes])
+    def __call__(self, widths: Widths) -> float:
+        keep = np.ones(self._units, bool)
+        for order, width in zip(self._orders, widths, strict=True):
+            keep[order[:, width:]] = False
+        left = [math.prod(np.count_nonzero(keep[i]) / len(i) for i in axes) for axes in self._axes]
+        return float(self._amounts @ left)
 
-    def slopes(self, left: np.ndarray) -> np.ndarray:
-        """The cost of each whole group, at the margin, when these shares of them are left."""
-        remaining = 1 - self._shares @ (1 - left)
-        return np.einsum("t,ta,tag->g", self._sizes, remaining[:, ::-1], self._shares)
+    def slopes(self, widths: Widths) -> NDArray[np.float64]:
+        """What one unit less in each cell of a group would save."""
+        left = 1 - self._shares @ (1 - widths / self._sizes)
+        return np.einsum("t,ta,tag->g", self._amounts, left[:, ::-1], self._shares) / self._sizes
 
 
 def _axes(ledger: Ledger, key: str) -> list[Ids]:
     return [ids for (name, _), ids in ledger.slices.items() if name == key]
 
 
-def _terms(
-    measure: str, model: nn.Module, ledger: Ledger, example: Tensor
-) -> list[tuple[float, list[Ids]]]:
+def _terms(measure: str, model: nn.Module, ledger: Ledger, example: Tensor) -> Terms:
     if measure == "params":
         return [(p.numel(), _axes(ledger, key)) for key, p in model.named_parameters()]
-    from ace_ray.measuring import count_macs
+    from ace_ray.measuring import count_macs  # it needs more than torch, and ratios do not
 
-    terms: list[tuple[float, list[Ids]]] = []
+    terms: Terms = []
     for name, use in ledger.uses.items():
         weight = model.get_submodule(name).weight
         terms.append((weight.numel() * use.positions, _axes(ledger, weight_key(name))))
-    others = count_macs(model, for_model(example[:1], model)) - sum(size for size, _ in terms)
+    others = count_macs(model, example) - sum(size for size, _ in terms)
     return [*terms, (max(others, 0), [])]
+
+
+def _activations(ledger: Ledger) -> Terms:
+    maps = ((use.positions, ledger.outputs[name]) for name, use in ledger.uses.items())
+    return [(positions * len(ids), [ids]) for positions, ids in maps]
 
 
 def _widths(group: Group) -> np.ndarray:
@@ -78,32 +99,40 @@ def allocate(
     with the least added effect for what it saves.
     """
     ledger, groups = coupling.ledger, list(orders)
-    cost = _Cost(_terms(measure, coupling.model, ledger, example), groups)
-    sizes = np.array([group.cells.shape[1] for group in groups])
+    cost = _Cost(_terms(measure, coupling.model, ledger, example), orders, ledger.count)
     options = [_widths(group) for group in groups]
+    narrowest, widths = (np.array([option[end] for option in options], int) for end in (0, -1))
     # curves[g][w] is the effect of keeping w units in each cell.
     curves = [np.append(0, np.sort(effects[g.units]))[:: -len(g.cells)] for g in groups]
-
-    def total(widths: np.ndarray) -> float:
-        keep = np.ones(ledger.count, bool)
-        for order, width in zip(orders.values(), widths, strict=True):
-            keep[order[:, width:]] = False
-        return cost.total(keep)
-
-    full, least = total(sizes), total(np.array([option[0] for option in options]))
-    if least > share * full:
+    allowed = share * cost(widths)
+    if cost(narrowest) > allowed:
         raise InputError(
             f"A budget of {share:g} of the {measure} is out of reach: with the chosen layers as "
-            f"narrow as they can be, {least / full:.3g} remain. Raise it, or choose more layers."
+            f"narrow as they can be, {cost(narrowest) / cost(widths):.3g} remain. "
+            "Raise it, or choose more layers."
         )
-    widths = sizes.copy()
-    while (excess := total(widths) - share * full) > 0:
-        slopes = cost.slopes(widths / sizes) / sizes
-        cuts = [
-            ((curve[width] - curve[now]) / min(slope * (now - width), excess), g, -width)
-            for g, (curve, now, slope) in enumerate(zip(curves, widths, slopes, strict=True))
-            for width in options[g][options[g] < now]
-        ]
-        _, g, width = min(cuts)
-        widths[g] = -width
+    limits = [(cost, allowed)]
+    if measure == "macs":
+        traffic = _Cost(_activations(ledger), orders, ledger.count)
+        floor = traffic(narrowest)
+        limits.insert(0, (traffic, floor + math.sqrt(share) * (traffic(widths) - floor)))
+
+    for measured, limit in limits:
+        while (excess := measured(widths) - limit) > 0 and cost(widths) > allowed:
+            slopes = measured.slopes(widths)
+            _, g, width = min(
+                ((curve[width] - curve[now]) / min(slope * (now - width), excess), g, -width)
+                for g, (curve, now, slope) in enumerate(zip(curves, widths, slopes, strict=True))
+                for width in options[g][options[g] < now]
+            )
+            widths[g] = -width
+
+    # The last cut may have made earlier ones unnecessary.
+    limits = [(measured, max(limit, measured(widths))) for measured, limit in limits]
+    for g in np.argsort([-curve[now] for curve, now in zip(curves, widths, strict=True)]):
+        for width in options[g][options[g] > widths[g]]:
+            wider = np.where(np.arange(len(groups)) == g, width, widths)
+            if any(measured(wider) > limit for measured, limit in limits):
+                break
+            widths = wider
     return widths.tolist()

@@ -95,10 +95,6 @@ def _trace(model: nn.Module, example: Tensor) -> Tracer:
         with tracer:
             output = model(images)
         tracer.block(output, "produces the model's output")
-        # This reason comes first: it holds whatever else a softmax or the like needs.
-        if tracer.ledger.uses and not tracer.training:
-            last = tracer.ledger.outputs[next(reversed(tracer.ledger.uses))]
-            tracer.ledger.blocked.insert(0, (last, "produces the model's output"))
 
     with evaluating(model):
         try:
@@ -123,7 +119,7 @@ def _groups(ledger: Ledger) -> list[Group]:
     # A depthwise layer that sees only a part of a layer's units does not divide them.
     pools: dict[tuple[str, ...], list[int]] = defaultdict(list)
     for unit, names in producers.items():
-        pools[tuple(name for name in names if not _passes_on(ledger, name))].append(unit)
+        pools[tuple(name for name in names if not ledger.passes_on(name))].append(unit)
     groups = []
     for units in pools.values():
         members = {name for unit in units for name in producers[unit]}
@@ -132,10 +128,6 @@ def _groups(ledger: Ledger) -> list[Group]:
         if cells is not None:
             groups.append(Group(layers=layers, cells=cells))
     return groups
-
-
-def _passes_on(ledger: Ledger, name: str) -> bool:
-    return name not in ledger.uses or ledger.uses[name].depthwise
 
 
 def _cells(units: Ids, ledger: Ledger) -> Ids | None:

@@ -98,11 +98,13 @@ def _by_function(
 ) -> Scores:
     totals = np.zeros(coupling.ledger.count)
     for name in group.layers:
+        if coupling.ledger.passes_on(name):
+            continue
         layer, ids = deepcopy(coupling.model.get_submodule(name)), coupling.ledger.outputs[name]
         with evaluating(layer):
             torch.default_generator.manual_seed(seed)
             result = function(layer)
-        values = np.asarray(result.double().cpu() if isinstance(result, Tensor) else result, float)
+        values = torch.as_tensor(result, dtype=torch.float64).numpy(force=True)
         if values.shape != ids.shape or not np.isfinite(values).all():
             raise InputError(
                 f"A criterion must give one finite score for each of the {len(ids)} units of "

@@ -1,7 +1,7 @@
 """The second moments that say what removing a layer's inputs does to the model's output.
 
 For each layer that reads chosen units: H, of its input patches, and G, of the gradients of the
-logits at its output. A change D in its weights then moves the logits by about trace(G D H D').
+logits at its output. A change D in its weights moves the predictions by about trace(G D H D').
 """
 
 from collections import defaultdict
@@ -28,6 +28,7 @@ WIDEST = 4608
 """The widest matrix that is kept whole: a 3x3 convolution on 512 channels, 170 MB."""
 BLOCK = 1024
 """A wider one keeps only diagonal blocks of about this width."""
+EVEN_SHARE = 0.05
 POSITIONS = 32
 """Positions sampled in each image. Neighbours add little, and early layers have thousands."""
 
@@ -148,9 +149,15 @@ class Curvature:
 
 
 def _directions(seeds: Tensor, logits: Tensor) -> Tensor:
-    """For each image a random direction in its logits, less the shift that softmax ignores."""
+    """For each image a random direction in its logits, whose covariance is their Fisher matrix.
+
+    A share of every class is mixed in, so that confident images and absent classes count too.
+    """
     shape = logits.shape[1:]
-    noise = np.stack([np.random.default_rng(s).choice([-1.0, 1.0], shape) for s in seeds.tolist()])
-    if noise.ndim == 2 and shape[0] > 1:
-        noise -= noise.mean(1, keepdims=True)
-    return torch.from_numpy(noise).to(logits)
+    signs = [np.random.default_rng(seed).choice([-1.0, 1.0], shape) for seed in seeds.tolist()]
+    noise = torch.from_numpy(np.stack(signs)).to(logits)
+    if logits.ndim != 2 or shape[0] == 1:
+        return noise
+    chances = (1 - EVEN_SHARE) * logits.detach().softmax(1) + EVEN_SHARE / shape[0]
+    noise *= chances.sqrt()
+    return noise - chances * noise.sum(1, keepdim=True)

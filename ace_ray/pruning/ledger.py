@@ -67,9 +67,13 @@ class Ledger:
         self.outputs = {name: root[ids] for name, ids in self.outputs.items()}
         self.slices = {key: root[ids] for key, ids in self.slices.items()}
         self.selections = {key: root[ids] for key, ids in self.selections.items()}
-        self.partitions = [(root[ids], *rest) for ids, *rest in self.partitions]  # type: ignore[misc]
+        self.partitions = [(root[ids], parts, who) for ids, parts, who in self.partitions]
         self.normalised = [root[ids] for ids in self.normalised]
         self.blocked = [(root[ids], reason) for ids, reason in self.blocked]
+
+    def passes_on(self, layer: str) -> bool:
+        """Whether the layer makes no units of its own in evaluation, as a depthwise one does."""
+        return layer not in self.uses or self.uses[layer].depthwise
 
     def inputs(self, layer: str) -> Ids:
         """The units that a layer reads. A depthwise layer reads none: it passes them on."""

@@ -65,6 +65,8 @@ def _stand_in(module: nn.Module, gradient: np.ndarray | None) -> nn.Module:
 
 def _handler(torch_pruning: Any, module: nn.Module, axis: int) -> Any:
     if isinstance(module, Layer):
+        if not isinstance(module, nn.Linear) and module.groups == module.in_channels > 1:
+            return torch_pruning.prune_depthwise_conv_out_channels
         kind = "linear" if isinstance(module, nn.Linear) else "conv"
         return getattr(torch_pruning, f"prune_{kind}_{'in' if axis else 'out'}_channels")
     if isinstance(module, nn.modules.batchnorm._BatchNorm):

@@ -10,6 +10,7 @@ have small maps and need many.
 
 import heapq
 from collections import Counter
+from collections.abc import Collection
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
@@ -17,11 +18,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ace_ray.errors import InputError
-from ace_ray.pruning.calls import Call
 from ace_ray.pruning.curvature import WIDEST
+from ace_ray.pruning.fitting import Rows, fit_layer
 from ace_ray.pruning.ledger import Ledger
-from ace_ray.pruning.regression import regress
 from ace_ray.pruning.running import (
     Batches,
     evaluating,
@@ -36,8 +35,10 @@ from ace_ray.pruning.surgery import Keep
 MEMORY = 2**30
 """Bytes, for each of: the images, the paused passes, and one layer's rows."""
 MOST_IMAGES = 8192
+MOST_PAIRS = 32
 ROWS_PER_INPUT = 16
-FEWEST_ROWS = 8192
+CHEAP_ROWS, CHEAP_PRODUCT = 2**16, 2**34
+"""A narrow layer gets more rows: up to that many, within that many multiply-adds."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,19 +51,29 @@ class _Pair:
 
 
 def refit(
-    pruned: nn.Module, original: nn.Module, ledger: Ledger, keep: Keep, batches: Batches
+    pruned: nn.Module,
+    original: nn.Module,
+    ledger: Ledger,
+    keep: Keep,
+    batches: Batches,
+    masked: Collection[str] = (),
 ) -> None:
-    """Changes the weights of `pruned`, which is `original` with the units to `keep`."""
+    """Changes the weights of `pruned`, which is `original` with the units to `keep`.
+
+    In the `masked` layers, weights that are zero stay zero.
+    """
     with evaluating(original), evaluating(pruned), ExitStack() as stack:
         images = _sample(batches)
         stops = survey(original, for_model(images[:2], original))
         own_stops = survey(pruned, for_model(images[:2], pruned))
         calls = Counter(stop.name for stop in stops)
-        chunks = [part for chunk in in_chunks(images) for part in chunk.split(256)]
+        chunks = images.split(
+            max(min(len(in_chunks(images)[0]), 256), -(-len(images) // MOST_PAIRS))
+        )
         pairs: list[_Pair] = []
         damaged = False
         for index, stop in enumerate(own_stops):
-            damaged = damaged or not keep[ledger.inputs(stop.name)].all()
+            damaged = damaged or stop.name in masked or not keep[ledger.inputs(stop.name)].all()
             # A layer that runs twice has no single input to be fitted on.
             if not damaged or calls[stop.name] > 1 or ledger.uses[stop.name].depthwise:
                 continue
@@ -73,7 +84,9 @@ def refit(
                     for model in (original, pruned)
                 )
                 pairs.append(_Pair(original=first, pruned=second, seeds=fingerprints(chunk)))
-            _fit(pairs, index, stop, np.flatnonzero(keep[ledger.outputs[stop.name]]))
+            outputs = np.flatnonzero(keep[ledger.outputs[stop.name]])
+            rows = _rows(pairs, index, stop, outputs)
+            fit_layer(pairs[0].pruned.advance(index), stop.norm, rows, masked=stop.name in masked)
 
 
 def _sample(batches: Batches) -> Tensor:
@@ -91,62 +104,30 @@ def _sample(batches: Batches) -> Tensor:
     return torch.stack([image for *_, image in sorted(heap) if image.shape == shape])
 
 
-def _fit(pairs: list[_Pair], index: int, stop: Stop, outputs: np.ndarray) -> None:
-    call, inputs, errors, per_image = _rows(pairs, index, stop, outputs)
-    if not (inputs.isfinite().all() and errors.isfinite().all()):
-        raise InputError(f"{stop.name} meets NaN or inf, from the weights or the images.")
-    live = inputs.any(0) if call.groups == 1 else torch.ones_like(inputs[0], dtype=torch.bool)
-    if not live.all():
-        inputs = inputs[:, live]
-    has_offset = call.bias is not None or stop.norm is not None
-    input_mean, error_mean = inputs.mean(0) * has_offset, errors.mean(0) * has_offset
-
-    def by_group(rows: Tensor) -> Tensor:
-        return rows.view(len(rows), call.groups, -1).transpose(0, 1)
-
-    if live.any():
-        held_out = len(inputs) // per_image // 5 * per_image
-        change = regress(by_group(inputs.sub_(input_mean)), by_group(errors - error_mean), held_out)
-        error_mean -= (by_group(input_mean[None]) @ change).flatten()
-        whole = change.new_zeros(len(call.weight), call.weight[0].numel())
-        whole[:, live[: whole.shape[1]]] = change.mT.flatten(0, 1)
-        call.weight.add_(whole.view(call.weight.shape).to(call.weight.dtype))
-    if call.bias is not None:
-        call.bias.add_(error_mean)
-    elif stop.norm is not None and stop.norm.running_mean is not None:
-        stop.norm.running_mean.sub_(error_mean)
-
-
-def _rows(
-    pairs: list[_Pair], index: int, stop: Stop, outputs: np.ndarray
-) -> tuple[Call, Tensor, Tensor, int]:
-    """The pruned layer's input patches, and what its output lacks at each."""
-    inputs, errors = [], []
-    images = sum(len(pair.seeds) for pair in pairs)
-    rows = 0
+def _rows(pairs: list[_Pair], index: int, stop: Stop, outputs: np.ndarray) -> Rows:
+    """Samples the pruned layer's input patches, with what it gives and should give at each."""
+    call = pairs[0].pruned.advance(index)
+    width = call.weight[0].numel()
+    most = MEMORY // (8 * (width * call.groups + 3 * len(outputs))) if width <= WIDEST else WIDEST
+    enough = max(
+        ROWS_PER_INPUT * width, min(CHEAP_ROWS, CHEAP_PRODUCT // (width + len(outputs)) ** 2)
+    )
+    count = -(-min(enough, most) // sum(len(pair.seeds) for pair in pairs))
+    parts: list[tuple[Tensor, Tensor, Tensor, Tensor]] = []
     for pair in pairs:
-        call, model_call = pair.pruned.advance(index), pair.original.advance(index)
-        width = call.weight[0].numel()
-        most = MEMORY // (8 * (width * call.groups + len(outputs))) if width <= WIDEST else WIDEST
-        count = -(-min(max(ROWS_PER_INPUT * width, FEWEST_ROWS), most) // images)
-        wanted = model_call.rows(pair.seeds, count, model_call.run())[:, outputs]
-        error = wanted - call.rows(pair.seeds, count, output := call.run())
+        ours, theirs = pair.pruned.advance(index), pair.original.advance(index)
+        output = ours.run()
+        wanted = theirs.rows(pair.seeds, count, theirs.run())[:, outputs]
+        drift = torch.zeros_like(wanted)
         if stop.shortcut is not None:
-            theirs, ours = (side.tensor(stop.shortcut) for side in (pair.original, pair.pruned))
-            if theirs is not None and ours is not None and ours.shape == output.shape:
-                drift = model_call.rows(pair.seeds, count, theirs)[:, outputs]
-                error += (drift - call.rows(pair.seeds, count, ours)) * _inverse_gain(stop.norm)
-        inputs.append(call.rows(pair.seeds, count))
-        errors.append(error)
-        if (rows := rows + len(error)) >= most:
+            right, actual = (side.tensor(stop.shortcut) for side in (pair.original, pair.pruned))
+            if right is not None and actual is not None and actual.shape == output.shape:
+                drift = theirs.rows(pair.seeds, count, right)[:, outputs]
+                drift -= ours.rows(pair.seeds, count, actual)
+        given = ours.rows(pair.seeds, count, output)
+        parts.append((ours.rows(pair.seeds, count), given, wanted, drift))
+        if sum(len(part[0]) for part in parts) >= most:
             break
-    return call, torch.cat(inputs), torch.cat(errors), len(errors[0]) // len(pairs[0].seeds)
-
-
-def _inverse_gain(norm: nn.modules.batchnorm._BatchNorm | None) -> Tensor | float:
-    """What a change after the BatchNorm is worth before it. A muted channel is left alone."""
-    if norm is None or norm.running_var is None:
-        return 1.0
-    gamma = norm.weight if norm.affine else torch.ones_like(norm.running_var)
-    softened = gamma / (gamma.square() + 0.01 * gamma.square().mean() + 1e-12)
-    return softened * (norm.running_var + norm.eps).sqrt()
+    inputs, given, wanted, drift = map(torch.cat, zip(*parts, strict=True))
+    per_image = len(parts[0][0]) // len(pairs[0].seeds)
+    return Rows(inputs=inputs, given=given, wanted=wanted, drift=drift, per_image=per_image)

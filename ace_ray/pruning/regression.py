@@ -8,8 +8,9 @@ from torch import Tensor
 
 from ace_ray.pruning.curvature import gram
 
-RIDGES = (1e-5, 1e-4, 1e-3, 1e-2, 0.1, 1.0, 10.0, 100.0)
+RIDGES = (1e-4, 1e-3, 1e-2, 0.1, 1.0, 10.0, 100.0)
 """As shares of the inputs' mean square."""
+MOST_STEPS = 20
 _START = RIDGES.index(0.1)
 
 
@@ -20,7 +21,7 @@ def regress(inputs: Tensor, targets: Tensor, held_out: int) -> Tensor:
     """
     count, width = inputs.shape[-2:]
     split = count - held_out
-    scale = inputs.square().mean((-2, -1)).double()[..., None] + 1e-30
+    scale = inputs.norm(dim=(-2, -1)).square()[..., None] / (count * width) + 1e-20
     solve = (_primal if count >= width else _dual)(inputs, targets, split, scale)
 
     @cache
@@ -33,6 +34,31 @@ def regress(inputs: Tensor, targets: Tensor, held_out: int) -> Tensor:
         while 0 <= best + step < len(RIDGES) and error(best + step) < error(best):
             best += step
     return solve(count, RIDGES[best])
+
+
+def regress_masked(inputs: Tensor, targets: Tensor, held_out: int, free: Tensor) -> Tensor:
+    """As `regress`, with B zero except where it is `free`.
+
+    Each column then has its own system. Conjugate gradients solves them all at once, and stops,
+    in place of a ridge, when the held-out rows no longer gain.
+    """
+    x, x_check = inputs.tensor_split([inputs.shape[-2] - held_out], dim=-2)
+    left, left_check = targets.tensor_split([x.shape[-2]], dim=-2)
+
+    def squares(matrix: Tensor) -> Tensor:
+        return matrix.square().sum(-2, keepdim=True) + 1e-30
+
+    direction = gradient = (x.mT @ left) * free
+    solution = torch.zeros_like(gradient)
+    for _ in range(MOST_STEPS):
+        step = direction * (squares(gradient) / squares(x @ direction))
+        check = left_check - x_check @ step
+        if check.norm() >= left_check.norm():
+            break
+        solution, left, left_check = solution + step, left - x @ step, check
+        previous, gradient = gradient, (x.mT @ left) * free
+        direction = gradient + direction * (squares(gradient) / squares(previous))
+    return solution
 
 
 Solver = Callable[[int, float], Tensor]
@@ -66,9 +92,9 @@ def _dual(inputs: Tensor, targets: Tensor, split: int, scale: Tensor) -> Solver:
 
 
 def _solve(products: Tensor, right: Tensor, ridge: Tensor) -> Tensor:
-    matrix = products.double()
+    matrix = products.clone()
     matrix.diagonal(0, -2, -1).add_(ridge)
     factor, failed = torch.linalg.cholesky_ex(matrix)
     if failed.any():  # The ridge was lost in the rounding of the products.
         return _solve(products, right, ridge * 10)
-    return torch.cholesky_solve(right.double(), factor).float()
+    return torch.cholesky_solve(right, factor)

@@ -108,6 +108,8 @@ def remove(
             for name in ranking.scores
         }
         pruned, removed = mask_weights(model, shares)
+        if refit and removed:
+            repair.refit(pruned, model, ledger, np.ones_like(keep), batches, masked=shares)
         return Pruned(model=pruned, removed=removed)
     _fill_empty_paths(keep, coupling, orders, scores)
     pruned = cut(coupling.model, ledger, keep)

@@ -63,7 +63,7 @@ def images_of(batch: Any) -> Tensor:
 
 def labels_of(batch: Sequence[Any], logits: Tensor) -> Tensor:
     """The batch's class indices, checked against the model's output for it."""
-    labels = torch.as_tensor(batch[1]) if len(batch) > 1 else None
+    labels = torch.as_tensor(batch[1]) if len(batch) > 1 and batch[1] is not None else None
     if labels is None or logits.ndim != 2 or labels.shape != logits.shape[:1]:
         raise InputError(
             "This criterion needs one class index for each image and one row of logits for each "

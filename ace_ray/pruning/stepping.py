@@ -1,14 +1,16 @@
 """A forward pass that can be paused before any layer, and a map of where such pauses fall."""
 
 import weakref
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from queue import SimpleQueue
 from threading import Thread
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from ace_ray.pruning.calls import Call, Intercept, operation_name
 from ace_ray.pruning.running import tensors_in
@@ -41,58 +43,66 @@ class Stop:
     name: str
     held: int
     """Bytes that a pass holds for each image while paused here."""
-    norm: nn.modules.batchnorm._BatchNorm | None = None
+    norm: _BatchNorm | None = None
     """The BatchNorm that alone reads the layer's output."""
     shortcut: int | None = None
     """The number of an earlier tensor to which the (normalised) output is added."""
+
+
+class _Read(NamedTuple):
+    """An operation on a numbered tensor."""
+
+    operation: str
+    arguments: tuple[Any, ...]
+    """A tensor that the pass made appears as its number, any other as None or its BatchNorm."""
+    output: int
 
 
 class _Survey(_Numbering):
     def __init__(self, model: nn.Module) -> None:
         super().__init__(model, self._arrive)
         self.stops: dict[int, Stop] = {}
-        self.readers: dict[int, list[tuple[str, list[Any], int]]] = {}
+        self.reads: dict[int, list[_Read]] = defaultdict(list)
+        self._norms = {
+            id(module.running_mean): module
+            for module in model.modules()
+            if isinstance(module, _BatchNorm) and module.track_running_stats
+        }
 
-    def _number(self, tensor: Tensor) -> int | None:
-        return next((i for i in reversed(range(len(self.made))) if self.made[i]() is tensor), None)
+    def _describe(self, tensor: Tensor) -> int | _BatchNorm | None:
+        numbers = (i for i in reversed(range(len(self.made))) if self.made[i]() is tensor)
+        return next(numbers, self._norms.get(id(tensor)))
 
-    def _read(self, name: str, operands: list[Tensor]) -> None:
-        numbers = [self._number(operand) for operand in operands]
-        described = [id(t) if n is None else n for t, n in zip(operands, numbers, strict=True)]
-        for number in numbers:
-            if number is not None:
-                self.readers.setdefault(number, []).append((name, described, len(self.made)))
+    def _note(self, operation: str, operands: list[Tensor], output: int) -> None:
+        arguments = tuple(map(self._describe, operands))
+        for number in arguments:
+            if isinstance(number, int):
+                self.reads[number].append(_Read(operation, arguments, output))
 
     def _arrive(self, call: Call) -> None:
-        self._read("layer", [call.input])
+        self._note("layer", [call.input], len(self.made))
         alive = {id(t): t.nbytes for made in self.made if (t := made()) is not None}
         self.stops[len(self.made)] = Stop(name=call.name, held=sum(alive.values()))
 
     def on_other(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        name = operation_name(function)
+        name = "scaled add" if "alpha" in kwargs else operation_name(function)
         if name not in ("dim", "get", "size"):
-            self._read(name + ("" if name != "add" or not kwargs else "?"), tensors_in(args))
+            self._note(name, tensors_in((args, kwargs)), len(self.made))
         return super().on_other(function, args, kwargs)
 
 
-def survey(model: nn.Module, image: Tensor) -> list[Stop]:
-    """The layer calls of a pass over a batch of one or more images, in order."""
-    norms = {
-        id(module.running_mean): module
-        for module in model.modules()
-        if isinstance(module, nn.modules.batchnorm._BatchNorm) and module.track_running_stats
-    }
-    batch = image.clone()
+def survey(model: nn.Module, images: Tensor) -> list[Stop]:
+    """The layer calls of a pass over `images`, in order."""
     with _Survey(model) as seen:
-        model(batch)
+        model(images)
     for number, stop in seen.stops.items():
-        stop.held //= len(image)
+        stop.held //= len(images)
         tip = number
-        match seen.readers.get(tip):
-            case [("batch_norm", [_, mean, *_], output)] if mean in norms:
-                stop.norm, tip = norms[mean], output
-        match seen.readers.get(tip):
-            case [("add", [a, b], _)] if min(a, b) < number:
+        match seen.reads[tip]:
+            case [_Read("batch_norm", [_, _BatchNorm() as norm, *_], output)]:
+                stop.norm, tip = norm, output
+        match seen.reads[tip]:
+            case [_Read("add", [int(a), int(b)], _)] if min(a, b) < number:
                 stop.shortcut = min(a, b)
     return list(seen.stops.values())
 
@@ -109,15 +119,18 @@ class Pass:
         self._orders: SimpleQueue[int | None] = SimpleQueue()
         self._reports: SimpleQueue[Call | BaseException] = SimpleQueue()
         self._reached, self._goal = -1, -1
+        self._call: Call | None = None
         self._thread = Thread(target=self._run, args=(model, images), daemon=True)
         self._thread.start()
 
     def advance(self, stop: int) -> Call:
         """Runs up to, but not including, the layer call with this index."""
-        self._orders.put(stop)
-        if isinstance(report := self._reports.get(), BaseException):
-            raise report
-        return report
+        if self._call is None or stop > self._reached:
+            self._orders.put(stop)
+            if isinstance(report := self._reports.get(), BaseException):
+                raise report
+            self._call = report
+        return self._call
 
     def tensor(self, number: int) -> Tensor | None:
         return self._mode.made[number]()
@@ -140,6 +153,7 @@ class Pass:
     def _run(self, model: nn.Module, images: Tensor) -> None:
         try:
             self._wait()
+            torch.get_num_threads()  # applies the process's thread limit to this thread
             with torch.no_grad(), self._mode:
                 model(images)
             raise RuntimeError("The model runs different layers for different images.")

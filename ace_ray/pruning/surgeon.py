@@ -21,9 +21,9 @@ from ace_ray.pruning.ledger import Ids, Ledger
 from ace_ray.pruning.ranking import Scores
 from ace_ray.pruning.statistics import Gather, Statistics
 
-RIDGE = 1e-2
+RIDGE = 1e-3
 """Added to H, as a share of its mean diagonal: for dead units, twins and too few images."""
-DAMPING = 0.1
+DAMPING = 0.01
 """The same for G, so that no output counts for nothing."""
 
 
@@ -100,7 +100,7 @@ def _without(views: list[View], gone: np.ndarray) -> list[View]:
 def effect_scores(
     model: nn.Module, ledger: Ledger, groups: list[Group], gather: Gather
 ) -> list[Scores]:
-    """By group, each unit's place on the curve of squared change in the logits."""
+    """By group, each unit's place on the curve of change in the predictions."""
     chosen = np.concatenate([group.units for group in groups])
     readers = {
         n: blocks_of(ledger, n) for n in ledger.uses if np.isin(ledger.inputs(n), chosen).any()
