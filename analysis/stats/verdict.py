@@ -77,7 +77,8 @@ class Differences:
 
     def _bound(self, tail: float | Floats, repeats: int, pairs: tuple = ()) -> Floats:
         z = special.ndtri(tail)
-        t = special.stdtrit(repeats - 1, tail) if repeats > 1 else z
+        tails, position = np.unique(tail, return_inverse=True)  # slow, and many pairs share one
+        t = special.stdtrit(repeats - 1, tails)[position] if repeats > 1 else z
         share = 1 / repeats + self.overlap if repeats > 1 else 1
         return np.sqrt(t**2 * share * self.spread[pairs] + z**2 * self.image_variance[pairs])
 

@@ -1,8 +1,10 @@
 """One MLflow experiment, mirrored in memory so that a write which changes nothing is free."""
 
+import gc
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -52,7 +54,8 @@ class Experiment:
         self.entries: dict[str, Entry] = {}
         token = None
         while True:
-            page = self.client.search_runs([self.id], "", ViewType.ALL, PAGE, page_token=token)
+            with _collector_paused():
+                page = self.client.search_runs([self.id], "", ViewType.ALL, PAGE, page_token=token)
             for run in page:
                 if KEY in run.data.tags:
                     self._mirror(run)
@@ -157,31 +160,44 @@ class Experiment:
             self.client.log_inputs(entry.id, [DatasetInput(dataset)])
             entry.datasets.add(dataset.digest)
 
-    def _files(self, entry: Entry) -> ArtifactRepository:
+    def _files(self, entry: Entry) -> Path | ArtifactRepository:
+        """The run's folder if it is on this disk."""
         # The database has absolute paths, which are wrong once a home is moved or copied.
         if self.folder and self.folder.exists():
-            return get_artifact_repository((self.folder / entry.id / "artifacts").as_uri())
-        return get_artifact_repository(entry.artifact_uri, tracking_uri=self.uri)
+            return self.folder / entry.id / "artifacts"
+        files = get_artifact_repository(entry.artifact_uri, tracking_uri=self.uri)
+        return Path(files.artifact_dir) if isinstance(files, LocalArtifactRepository) else files
 
     def put(self, entry: Entry, name: str, content: bytes) -> None:
+        if isinstance(files := self._files(entry), Path):
+            files.mkdir(parents=True, exist_ok=True)
+            (files / name).write_bytes(content)
+            return
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, name).write_bytes(content)
-            self._files(entry).log_artifact(str(Path(folder, name)))
+            files.log_artifact(str(Path(folder, name)))
 
     def fetch(self, entry: Entry, name: str) -> bytes:
-        files = self._files(entry)
-        if isinstance(files, LocalArtifactRepository):
-            return Path(files.artifact_dir, name).read_bytes()
+        if isinstance(files := self._files(entry), Path):
+            return (files / name).read_bytes()
         with tempfile.TemporaryDirectory() as folder:
             return Path(files.download_artifacts(name, folder)).read_bytes()
 
     def lost(self, entry: Entry, name: str) -> bool:
         """Whether a local file was deleted. A server's files are taken on trust."""
-        files = self._files(entry)
-        return (
-            isinstance(files, LocalArtifactRepository)
-            and not Path(files.artifact_dir, name).exists()
-        )
+        return isinstance(files := self._files(entry), Path) and not (files / name).exists()
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A search builds an object for every tag and metric, which the collector would rescan."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def _create_database(path: Path, artifacts: Path) -> None:
