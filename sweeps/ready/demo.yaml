@@ -8,3 +8,4 @@ prune:
   criteria: [ace, ace-do, magnitude, random]
   ratios: [0.5, 0.9, 0.97]
   layers: dense
+recommend: {cost: bytes, margin: 3%}   # 180 validation images cannot resolve 1%
