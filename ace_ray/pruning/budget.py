@@ -118,12 +118,14 @@ def allocate(
         limits.insert(0, (traffic, floor + math.sqrt(share) * (traffic(widths) - floor)))
 
     for measured, limit in limits:
-        while (excess := measured(widths) - limit) > 0 and cost(widths) > allowed:
+        while (excess := measured(widths) - limit) > 0 and (over := cost(widths) - allowed) > 0:
             slopes = measured.slopes(widths)
-            _, g, width = min(
-                ((curve[width] - curve[now]) / min(slope * (now - width), excess), g, -width)
-                for g, (curve, now, slope) in enumerate(zip(curves, widths, slopes, strict=True))
-                for width in options[g][options[g] < now]
+            # These cuts would use the budget up before this limit is met, so they come last.
+            slow = slopes * over < cost.slopes(widths) * excess
+            *_, g, width = min(
+                (slow[g], (curve[w] - curve[now]) / min(slopes[g] * (now - w), excess), g, -w)
+                for g, (curve, now) in enumerate(zip(curves, widths, strict=True))
+                for w in options[g][options[g] < now]
             )
             widths[g] = -width
 

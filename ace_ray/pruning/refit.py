@@ -18,6 +18,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ace_ray.pruning.bottleneck import turn, worth_turning
+from ace_ray.pruning.calls import layers_of
 from ace_ray.pruning.curvature import WIDEST
 from ace_ray.pruning.fitting import Rows, fit_layer
 from ace_ray.pruning.ledger import Ledger
@@ -74,8 +76,10 @@ def refit(
         damaged = False
         for index, stop in enumerate(own_stops):
             damaged = damaged or stop.name in masked or not keep[ledger.inputs(stop.name)].all()
+            stays = keep[ledger.outputs[stop.name]]
+            narrowed = stop.reader is not None and ledger.uses[stop.name].dense and not stays.all()
             # A layer that runs twice has no single input to be fitted on.
-            if not damaged or calls[stop.name] > 1 or ledger.uses[stop.name].depthwise:
+            if not (damaged or narrowed) or calls[stop.name] > 1 or ledger.passes_on(stop.name):
                 continue
             room = MEMORY // (2 * max(later.held for later in stops[index:]) * len(chunks[0]) + 1)
             for chunk in chunks[len(pairs) : max(room, 1)]:
@@ -84,9 +88,23 @@ def refit(
                     for model in (original, pruned)
                 )
                 pairs.append(_Pair(original=first, pruned=second, seeds=fingerprints(chunk)))
-            outputs = np.flatnonzero(keep[ledger.outputs[stop.name]])
-            rows = _rows(pairs, index, stop, outputs)
-            fit_layer(pairs[0].pruned.advance(index), stop.norm, rows, masked=stop.name in masked)
+            if damaged:
+                rows = _rows(pairs, index, stop, np.flatnonzero(stays))
+                call = pairs[0].pruned.advance(index)
+                fit_layer(call, stop.norm, rows, masked=stop.name in masked)
+            if narrowed and stop.reader is not None and calls[stop.reader] == 1:
+                reader = layers_of(original)[stop.reader]
+                _turn(pairs, index, reader.weight[keep[ledger.outputs[stop.reader]]])
+
+
+def _turn(pairs: list[_Pair], index: int, reader: Tensor) -> None:
+    """`reader` is the original weight of the next layer's remaining units."""
+    calls = [pair.pruned.advance(index) for pair in pairs]
+    weight, bias, images = calls[0].weight, calls[0].bias, sum(len(call.input) for call in calls)
+    if bias is not None and calls[0].input.ndim == 2 and worth_turning(weight, images):
+        wanted = [pair.original.advance(index).run().relu() @ reader.T for pair in pairs]
+        inputs = [call.input for call in calls]
+        turn(weight, bias, torch.cat(inputs).float(), torch.cat(wanted).float())
 
 
 def _sample(batches: Batches) -> Tensor:

@@ -76,6 +76,7 @@ def prune(
         return remove(model, ranking, batches, ratio=ratio, budget=budget, refit=refit).model
 
 
+@torch.inference_mode(False)
 def remove(
     model: nn.Module,
     ranking: Ranking,

@@ -47,6 +47,8 @@ class Stop:
     """The BatchNorm that alone reads the layer's output."""
     shortcut: int | None = None
     """The number of an earlier tensor to which the (normalised) output is added."""
+    reader: str | None = None
+    """The layer that alone reads the output, through a ReLU and nothing else but dropout."""
 
 
 class _Read(NamedTuple):
@@ -104,7 +106,17 @@ def survey(model: nn.Module, images: Tensor) -> list[Stop]:
         match seen.reads[tip]:
             case [_Read("add", [int(a), int(b)], _)] if min(a, b) < number:
                 stop.shortcut = min(a, b)
+        stop.reader = _reader(seen, number)
     return list(seen.stops.values())
+
+
+def _reader(seen: _Survey, number: int) -> str | None:
+    chain = []
+    while len(reads := seen.reads[number]) == 1 and "layer" not in chain:
+        chain.append(reads[0].operation)
+        number = reads[0].output
+    simple = [name for name in chain if name != "dropout"] == ["relu", "layer"]
+    return seen.stops[number].name if simple else None
 
 
 class _Abandoned(BaseException):

@@ -119,3 +119,10 @@ def test_the_survey_finds_batchnorms_and_shortcuts():
     stops = {stop.name: stop for stop in survey(model, nets.batches()[0][0])}
     assert [stops[name].norm for name in ("a.0", "b.0", "head.2")] == [model.a[1], model.b[1], None]
     assert [name for name, stop in stops.items() if stop.shortcut is not None] == ["b.0"]
+
+
+def test_turning_a_narrow_dense_layer_beats_least_squares_alone(monkeypatch):
+    model, batches = nets.mlp(64), nets.batches(2048, 256)
+    turned = error(prune(model, batches, ratio=0.9), model)
+    monkeypatch.setattr(refit, "worth_turning", lambda *_: False)
+    assert turned < 0.7 * error(prune(model, batches, ratio=0.9), model)
