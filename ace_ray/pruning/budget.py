@@ -64,8 +64,8 @@ def _terms(measure: str, model: nn.Module, ledger: Ledger, example: Tensor) -> T
 
     terms: Terms = []
     for name, use in ledger.uses.items():
-        weight = model.get_submodule(name).weight
-        terms.append((weight.numel() * use.positions, _axes(ledger, weight_key(name))))
+        key = weight_key(name)
+        terms.append((model.get_parameter(key).numel() * use.positions, _axes(ledger, key)))
     others = count_macs(model, example) - sum(size for size, _ in terms)
     return [*terms, (max(others, 0), [])]
 

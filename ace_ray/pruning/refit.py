@@ -93,8 +93,8 @@ def refit(
                 call = pairs[0].pruned.advance(index)
                 fit_layer(call, stop.norm, rows, masked=stop.name in masked)
             if narrowed and stop.reader is not None and calls[stop.reader] == 1:
-                reader = layers_of(original)[stop.reader]
-                _turn(pairs, index, reader.weight[keep[ledger.outputs[stop.reader]]])
+                remaining = torch.from_numpy(keep[ledger.outputs[stop.reader]])
+                _turn(pairs, index, layers_of(original)[stop.reader].weight[remaining])
 
 
 def _turn(pairs: list[_Pair], index: int, reader: Tensor) -> None:

@@ -112,7 +112,8 @@ def effect_scores(
         for group in groups
         if np.isin(group.units, ledger.inputs(name)).any()
     }
-    layers, views = layers_of(model), defaultdict(list)
+    layers = layers_of(model)
+    views: dict[Group, list[View]] = defaultdict(list)
     scores = {group: np.zeros(group.cells.size) for group in groups}
     for name, blocks in readers.items():
         weight = (

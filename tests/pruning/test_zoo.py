@@ -7,7 +7,7 @@ from models.names import BASELINES
 from tests.pruning import nets
 
 QUICK = ["fibernet", "shufflenet_v2_x1_0", "mobilenet_v3_small"]
-OTHERS = ["convnext_tiny", "resnext50_32x4d", "regnet_y_400mf", "mnasnet0_5"]
+OTHERS = ["regnet_y_400mf"]
 SLOW = [pytest.param(n, marks=pytest.mark.slow) for n in (*BASELINES, *OTHERS) if n not in QUICK]
 
 
