@@ -60,5 +60,5 @@ head_start_ray_commands:
     --autoscaling-config=~/ray_bootstrap_config.yaml
   - timeout 300 bash -c 'until (echo > /dev/tcp/127.0.0.1/5000) 2> /dev/null; do sleep 1; done'
 worker_start_ray_commands:
-  - ray stop
-  - ray start --address=$RAY_HEAD_IP:6379
+  # On a busy machine Ray's start can time out, and the autoscaler never tries that machine again.
+  - for try in 1 2 3 4 5; do ray stop; ray start --address=$RAY_HEAD_IP:6379 && break; done

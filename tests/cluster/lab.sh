@@ -61,6 +61,7 @@ laptop() {
     export AWS_ACCESS_KEY_ID=lab AWS_SECRET_ACCESS_KEY=lab-secret AWS_EC2_METADATA_DISABLED=true
     export RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/
     export MLFLOW_DISABLE_TELEMETRY=true RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=1
+    export RAY_worker_niceness=0  # Ray's 15 would starve the trials on a busy machine
     mkdir -p "$HOME" "$TMPDIR" "$ACE_RAY_LAB/s3"
     # Without this file, a Ray head asks the cloud metadata addresses where it runs.
     echo '{}' > "$HOME/ray_bootstrap_config.yaml"

@@ -75,10 +75,11 @@ def ray(laptop, verb):
     subprocess.run(command, cwd=CHECKOUT, stdin=subprocess.DEVNULL, check=True, timeout=900)
 
 
-def until(condition, seconds=900):
+def until(condition, process=None, seconds=900):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline
+        assert not process or process.poll() is None, process.communicate()[0]
         time.sleep(1)
     return found
 
@@ -181,7 +182,7 @@ def test_a_sweep_scales_up_packs_the_cards_and_outlives_the_laptop(laptop):
     uploaded = {file.path: file.mtime for file in stored("uploads/*/*")}
     hold()
     submit = laptop.start("submit", "sweep.yaml")
-    assert laptop.wait(submit, cards_held) == {"worker1": ["0", "0"], "worker2": ["0", "0"]}
+    assert until(cards_held, submit) == {"worker1": ["0", "0"], "worker2": ["0", "0"]}
     laptop.signal(submit, signal.SIGKILL)
     submit.communicate()
     assert uploaded and uploaded == {file.path: file.mtime for file in stored("uploads/*/*")}
@@ -220,7 +221,7 @@ def test_cancel_leaves_no_run_running(laptop, mlflow_runs):
 def test_a_worker_killed_in_mid_training_changes_nothing(laptop, mlflow_runs):
     hold()
     submit = laptop.start("submit", "sweep.yaml", "name=faults")
-    assert laptop.wait(submit, cards_held)["worker2"]
+    assert until(cards_held, submit)["worker2"]
     os.kill(int((LAB / "worker2.pid").read_text()), signal.SIGKILL)
     (tunnel,) = psutil.Process(submit.pid).children()
     tunnel.kill()  # and the laptop's network drops too
