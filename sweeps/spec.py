@@ -57,12 +57,18 @@ class Split(Section):
 
 class Data(Section):
     source: str = Field(description="Folder, archive, Parquet, CSV, URI, or a built-in name.")
-    size: Many[Side] | None = Field(None, description="The side of the network's input.")
-    resize: Side | None = Field(None, description="The side stored, from which `size` is cropped.")
+    size: Many[Side] | None = Field(default=None, description="The side of the network's input.")
+    resize: Side | None = Field(
+        default=None, description="The side stored, from which `size` is cropped."
+    )
     split: Split | None = None
-    resplit: bool = Field(False, description="Redraw the test images in each repeat.")
-    group: str | None = Field(None, description="A column, or a regular expression on the path.")
-    per_class: PositiveInt | None = Field(None, description="Use at most this many of a class.")
+    resplit: bool = Field(default=False, description="Redraw the test images in each repeat.")
+    group: str | None = Field(
+        default=None, description="A column, or a regular expression on the path."
+    )
+    per_class: PositiveInt | None = Field(
+        default=None, description="Use at most this many of a class."
+    )
     skip_broken: bool = False
 
     @field_validator("source", mode="before")
@@ -88,9 +94,9 @@ class Data(Section):
 
 class Model(Grid):
     name: Annotated[str, BeforeValidator(lambda v: code_reference(v) if isinstance(v, str) else v)]
-    label: str | None = Field(None, description="Its name in results.")
+    label: str | None = Field(default=None, description="Its name in results.")
     pretrained: Many[bool] | None = None
-    weights: Many[str] | None = Field(None, description="A file, or hf:OWNER/REPO.")
+    weights: Many[str] | None = Field(default=None, description="A file, or hf:OWNER/REPO.")
     t: Many[int] | None = None
     schedule: Many[Word[Literal["first", "cheapest"]]] | None = None
     reduce: Many[Word[Literal["defiber", "maxpool", "avgpool"]]] | None = None
@@ -121,15 +127,17 @@ class Train(Grid):
     batch_size: Many[PositiveInt] = [64]
     optimizer: Many[Word[Optimizer]] = ["adam"]
     lr: Many[PositiveFloat] = [1e-3]
-    momentum: Many[Share] = Field([0.9], description="For sgd.")
+    momentum: Many[Share] = Field(default=[0.9], description="For sgd.")
     weight_decay: Many[NonNegativeFloat] = [0.0]
     schedule: Many[Word[Schedule]] = ["constant"]
     label_smoothing: Many[Share] = [0.0]
     augment: Many[Word[Augment]] = ["none"]
-    patience: Many[PositiveInt | None] = Field([None], description="Epochs before stopping early.")
+    patience: Many[PositiveInt | None] = Field(
+        default=[None], description="Epochs before stopping early."
+    )
     precision: Many[Word[Precision]] = ["auto"]
-    freeze: Many[bool] = Field([False], description="Train the classifier's head alone.")
-    views: Many[PositiveInt] = Field([4], description="Augmented views cached when frozen.")
+    freeze: Many[bool] = Field(default=[False], description="Train the classifier's head alone.")
+    views: Many[PositiveInt] = Field(default=[4], description="Augmented views cached when frozen.")
 
 
 class Finetune(Train):
@@ -137,7 +145,7 @@ class Finetune(Train):
 
     epochs: Many[NonNegativeInt] = [0]
     schedule: Many[Word[Schedule]] = ["cosine"]
-    distill: Many[bool] = Field([False], description="Learn from the unpruned model too.")
+    distill: Many[bool] = Field(default=[False], description="Learn from the unpruned model too.")
 
 
 class Budget(Section):
@@ -167,11 +175,11 @@ def _criterion(typed: Any) -> Any:
 
 class Prune(Section):
     criteria: Many[Annotated[str, BeforeValidator(_criterion)]] = ["ace-do"]
-    ratios: Many[Share] | None = Field(None, description="Shares of units to remove.")
+    ratios: Many[Share] | None = Field(default=None, description="Shares of units to remove.")
     budgets: Many[Budget] | None = None
     layers: Literal["all", "dense", "conv"] | list[str] = "all"
-    refit: Many[bool] | None = Field(None, description="By default, for ace-do alone.")
-    threshold: Many[float] = Field([2.0], description="For ace: when a unit is on.")
+    refit: Many[bool] | None = Field(default=None, description="By default, for ace-do alone.")
+    threshold: Many[float] = Field(default=[2.0], description="For ace: when a unit is on.")
     finetune: Finetune = Finetune()
 
     @field_validator("layers", mode="before")
@@ -220,7 +228,7 @@ class Recommend(Section):
 
     cost: Word[Literal["latency", "bytes", "macs"]] = "latency"
     margin: Share = 0.01
-    budget: PositiveFloat | None = Field(None, description="In ms, bytes or multiply-adds.")
+    budget: PositiveFloat | None = Field(default=None, description="In ms, bytes or multiply-adds.")
 
 
 def check_name(name: str) -> str:
@@ -237,7 +245,7 @@ def check_name(name: str) -> str:
 class Spec(Section):
     """An ace-ray sweep. A list in place of a setting is a grid axis."""
 
-    name: str = Field("sweep", description="By default, the file's name.")
+    name: str = Field(default="sweep", description="By default, the file's name.")
     description: str = ""
     seed: NonNegativeInt = 0
     data: Data

@@ -18,6 +18,8 @@ from ace_ray.pruning.statistics import merge
 
 ROUNDS = 4
 
+Collected = tuple[list[int], Any, set[str]]
+
 
 @dataclass
 class _Tally:
@@ -42,7 +44,7 @@ class Aggregator:
             tally.total = merge(tally.total, part) if tally.added else part
             tally.added += 1
 
-    def collect(self, name: str, shards: int) -> tuple[list[int], Any, set[str]]:
+    def collect(self, name: str, shards: int) -> Collected:
         """The shards still missing; if none, also the total and the nodes that counted it."""
         tally = self._tallies[name]
         if missing := [n for n in range(tally.added, shards) if n not in tally.early]:
@@ -68,11 +70,12 @@ def gather(
 ) -> tuple[Any, set[str]]:
     """The sum of `count` over the shards, and the nodes that it ran on."""
     name = uuid.uuid4().hex
-    task = _count.options(scheduling_strategy="SPREAD", **resources)  # type: ignore[arg-type]
+    task = _count.options(scheduling_strategy="SPREAD", **resources)
     missing: Sequence[int] = range(len(shards))
     for _ in range(ROUNDS):
         ray.get([task.remote(count, shards[n], n, aggregator, name) for n in missing])
-        missing, total, nodes = ray.get(aggregator.collect.remote(name, len(shards)))
+        collected: Collected = ray.get(aggregator.collect.remote(name, len(shards)))
+        missing, total, nodes = collected
         if not missing:
             return total, nodes
     raise RuntimeError(f"the actor that adds up calibration statistics died {ROUNDS} times")

@@ -24,7 +24,7 @@ def trimmed(model: nn.Module, example: Tensor) -> Iterator[None]:
 def _single_outputs(model: nn.Module, example: Tensor) -> dict[nn.Conv2d, tuple[int, int]]:
     """The plain convolutions whose output is always one pixel, with the size of their input."""
     sizes: dict[nn.Conv2d, set[tuple[int, ...]]] = defaultdict(set)
-    owners = Counter(param for _, param in model.named_parameters(remove_duplicate=False))
+    owners = Counter[Tensor](param for _, param in model.named_parameters(remove_duplicate=False))
 
     def note(conv: nn.Conv2d, inputs: tuple[Tensor, ...], output: Tensor) -> None:
         sizes[conv].add((*inputs[0].shape[2:], *output.shape[2:]) if inputs else ())

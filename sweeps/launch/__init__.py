@@ -24,4 +24,4 @@ def connect(
     from sweeps.launch.session import session
 
     with session(address) as scratch:
-        yield Cluster(ledger, scratch, own=address is None, say=say)
+        yield Cluster(ledger, scratch, say)

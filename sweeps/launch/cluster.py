@@ -1,7 +1,7 @@
 """A running Ray, as the runner sees it."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,9 +19,9 @@ from sweeps.launch.resources import Request, await_workers, request
 from sweeps.launch.scoring import run_scores
 from sweeps.launch.trials import Watcher, run_trials
 from sweeps.ledger import Ledger
-from sweeps.spec import Resources
-from sweeps.stages import FACTS_FILE, Features, Part, Score, Shards, Time, shard_file
-from sweeps.store import Attempt
+from sweeps.spec import Resources, Timing
+from sweeps.stages import FACTS_FILE, Features, Part, Prune, Score, Shards, Time, shard_file
+from sweeps.store import Attempt, Store
 from sweeps.work import perform
 from sweeps.work.context import Context, Table
 
@@ -29,10 +29,8 @@ SHARED_SHARE = 0.4  # of the smallest object store; tables beyond it are streame
 
 
 class Cluster:
-    def __init__(
-        self, ledger: Ledger, scratch: Path, own: bool, say: Callable[[str], None]
-    ) -> None:
-        self._ledger, self._scratch, self._say = ledger, scratch, say
+    def __init__(self, ledger: Ledger, scratch: Path, say: Callable[[str], None]) -> None:
+        self._ledger, self._scratch = ledger, scratch
         self._store = ledger.store
         self._tables: dict[str, Table] = {}
         await_workers(ledger.spec.resources, say)
@@ -81,17 +79,12 @@ class Cluster:
         asked = request(Resources(cpus=self._ledger.spec.timing.threads, gpus=1), 1)
         return ray.remote(num_cpus=asked.cpus, num_gpus=1, max_calls=0)(function)
 
-    def _context(self, stages: Iterable[Stage], asked: Request) -> Context:
-        parts, tables = {}, {}
-        for stage in stages:
-            parts |= {(part.side, part.name): part for part in parts_of(stage, Part)}
-            tables |= {
-                need.key: need for need in stage.needs if isinstance(need, Shards | Features)
-            }
-            # Pruning calibrates on the images that its score did.
-            for score in (need for need in stage.needs if isinstance(need, Score)):
-                parts[score.calibration.side, score.calibration.name] = score.calibration
-                tables |= {n.key: n for n in score.needs if isinstance(n, Shards | Features)}
+    def _context(self, stages: Sequence[Stage], asked: Request) -> Context:
+        # Pruning calibrates on the images that its score did.
+        readers = [*stages, *(stage.score for stage in stages if isinstance(stage, Prune))]
+        parts = {(p.side, p.name): p for stage in readers for p in parts_of(stage, Part)}
+        needs = (need for stage in readers for need in stage.needs)
+        tables = {need.key: need for need in needs if isinstance(need, Shards | Features)}
         return Context(
             store=self._store,
             threads=asked.threads,
@@ -122,7 +115,7 @@ def _write_shard(attempt: Attempt, number: int, data: pa.Buffer) -> dict[str, An
     return attempt.write(shard_file(number), data)
 
 
-def _time(stage: Time, timing: Any, store: Any) -> None:
+def _time(stage: Time, timing: Timing, store: Store) -> None:
     if (found := machine.timing_hardware(timing)) != stage.hardware:
         raise SweepError(f"models are timed on {stage.hardware}, but this node has {found}")
     perform(stage, Context(store=store, wants_gpu=True))

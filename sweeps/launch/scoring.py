@@ -22,7 +22,8 @@ def run_scores(
 ) -> None:
     aggregator = start_aggregator()
     shared = ray.put(context)
-    waiting, running = list(reversed(stages)), {}
+    waiting = list(reversed(stages))
+    running: dict[ray.ObjectRef, Score] = {}
     while waiting or running:
         # Each waiting task keeps a process and a model, so no more start than could run.
         while waiting and len(running) < max(

@@ -16,7 +16,8 @@ from sweeps.work.context import Context
 
 def evaluate(stage: Evaluate, context: Context, attempt: Attempt) -> dict[str, Any]:
     model = feeds.reader(nets.stored(stage.model, context), stage.features)
-    arrays, result = {}, {}
+    arrays: dict[str, np.ndarray] = {}
+    result = {}
     for name, part in (("val", stage.val), ("test", stage.test)):
         answers = predict(model, feeds.feed(part, stage.model.start, context, stage.features))
         if not np.isfinite(answers.loss):

@@ -68,7 +68,7 @@ def stored(stage: Train | Prune, context: Context) -> nn.Module:
 def viewer(start: Start, store: Store, augment: Augment = "none") -> Viewer:
     stated = store[start.weights].result if start.weights else {}
     statistics = {name: tuple(values) for name, values in stated.items()}
-    return Viewer(size=start.net.size, augment=augment, **statistics)  # type: ignore[arg-type]
+    return Viewer(size=start.net.size, augment=augment, **statistics)
 
 
 def keep(
