@@ -52,12 +52,12 @@ head_start_ray_commands:
     MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false setsid -f flock -n .mlflow.lock
     mlflow server --host 127.0.0.1 --port 5000 --workers 1 --backend-store-uri sqlite:///mlflow.db
     --artifacts-destination artifacts --uvicorn-opts=--no-access-log < /dev/null &>> .mlflow.log)
-  - ray stop
   # Ray's newer autoscaler starts no workers on machines like these.
   - >-
+    for try in 1 2 3 4 5; do ray stop;
     RAY_enable_autoscaler_v2=0 RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/
     ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats
-    --autoscaling-config=~/ray_bootstrap_config.yaml
+    --autoscaling-config=~/ray_bootstrap_config.yaml && break; done
   - timeout 300 bash -c 'until (echo > /dev/tcp/127.0.0.1/5000) 2> /dev/null; do sleep 1; done'
 worker_start_ray_commands:
   # On a busy machine Ray's start can time out, and the autoscaler never tries that machine again.
