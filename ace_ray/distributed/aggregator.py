@@ -74,8 +74,8 @@ def gather(
     missing: Sequence[int] = range(len(shards))
     for _ in range(ROUNDS):
         ray.get([task.remote(count, shards[n], n, aggregator, name) for n in missing])
-        collected: Collected = ray.get(aggregator.collect.remote(name, len(shards)))
-        missing, total, nodes = collected
+        collected: ray.ObjectRef[Collected] = aggregator.collect.remote(name, len(shards))
+        missing, total, nodes = ray.get(collected)
         if not missing:
             return total, nodes
     raise RuntimeError(f"the actor that adds up calibration statistics died {ROUNDS} times")
