@@ -3,14 +3,21 @@
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 from ace_ray.hardware import processor
 from sweeps.errors import SweepError
 from sweeps.spec import Timing
 
-# By default glibc hands each large tensor back to the kernel and faults its pages in again at
-# the next step. Processes that we start keep them.
-ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2 << 30)}
+# By default each large tensor goes back to the kernel, and its pages fault in again at the next
+# step. Processes that we start keep blocks of up to 32 MB, and take larger ones in huge pages.
+ALLOCATOR = {
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(512 << 20),
+    "MALLOC_TOP_PAD_": str(64 << 20),
+}
+if Path("/sys/kernel/mm/transparent_hugepage").exists():
+    ALLOCATOR["THP_MEM_ALLOC_ENABLE"] = "1"
 
 
 def graphics_card() -> str | None:

@@ -7,6 +7,7 @@ whole output or none, whoever is killed when, and two writers of one key do no h
 import hashlib
 import json
 import platform
+import shutil
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -120,25 +121,32 @@ class Store:
     def attempt(self, stage: Stage) -> "Attempt":
         return Attempt(self, stage, f"{stage.folder}/{uuid.uuid4().hex[:12]}")
 
-    def save_checkpoint(self, stage: Stage, data: bytes) -> None:
-        self.publish(f"{stage.folder}/{CHECKPOINT}", self._seal(stage, data), data)
+    def save_checkpoint(self, stage: Stage, file: Path) -> None:
+        with pa.memory_map(str(file)) as mapped:
+            data = mapped.read_buffer()
+            self.publish(f"{stage.folder}/{CHECKPOINT}", self._seal(stage, file), data)
 
-    def checkpoint(self, stage: Stage) -> bytes | None:
-        """The last checkpoint, unless it is damaged or its parents have been remade since."""
+    def fetch_checkpoint(self, stage: Stage, file: Path) -> bool:
+        """Copies the last checkpoint, and says whether it is whole and from today's parents."""
         try:
-            sealed = self.get(f"{stage.folder}/{CHECKPOINT}")
+            with self._open(f"{stage.folder}/{CHECKPOINT}") as stream, file.open("wb") as copy:
+                seal = stream.read(SEAL_BYTES)
+                shutil.copyfileobj(stream, copy, 1 << 24)
         except FileNotFoundError:
-            return None
-        seal, data = sealed[:SEAL_BYTES], sealed[SEAL_BYTES:]
-        return data if seal == self._seal(stage, data) else None
+            return False
+        return seal == self._seal(stage, file)
 
-    def _seal(self, stage: Stage, data: bytes) -> bytes:
-        seal = hashlib.sha256(data)
+    def _seal(self, stage: Stage, file: Path) -> bytes:
+        with file.open("rb") as stream:
+            seal = hashlib.file_digest(stream, "sha256")
         seal.update(digest([self[parent].digest for parent in stage.parents]).encode())
         return seal.digest()
 
+    def _open(self, path: str) -> pa.NativeFile:
+        return self.fs.open_input_stream(f"{self.root}/{path}", compression=None)
+
     def get(self, path: str) -> bytes:
-        with self.fs.open_input_stream(f"{self.root}/{path}", compression=None) as stream:
+        with self._open(path) as stream:
             return stream.read()
 
     def put(self, path: str, *parts: bytes | pa.Buffer) -> None:
@@ -148,7 +156,7 @@ class Store:
             for part in parts:
                 stream.write(part)
 
-    def publish(self, path: str, *parts: bytes) -> None:
+    def publish(self, path: str, *parts: bytes | pa.Buffer) -> None:
         """Write so that no reader sees a part. An object store's writes already work so."""
         if not self.local:
             return self.put(path, *parts)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
@@ -35,13 +36,13 @@ def fit(
     teacher: nn.Module | None = None,
     tuning: bool = False,
     sparse: bool = False,
-    checkpoint: bytes | None = None,
+    checkpoint: Path | None = None,
     on_epoch: Callable[[State], None] = lambda state: None,
 ) -> History:
     """Train `model` in place, on the feeds' device, and leave it at its best validation epoch.
 
     `tuning` lets the model as it came compete with the epochs. `sparse` keeps zero weights at
-    zero. `checkpoint` is the `to_bytes()` of a state that `on_epoch` was given.
+    zero. `checkpoint` is where a state that `on_epoch` was given was saved.
     """
     if recipe.epochs == 0:
         return History()

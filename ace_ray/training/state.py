@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 
 import safetensors.torch
 import torch
@@ -38,24 +39,28 @@ class State:
         if (top1, -loss) > self.history.best_score:
             self.history.best_epoch = len(self.history.curve)
             self.history.best_score = (top1, -loss)
+            self.best.clear()  # before the next copy is made
             self.best = {name: value.clone() for name, value in self.model.state_dict().items()}
 
-    def to_bytes(self) -> bytes:
+    def save(self, path: Path) -> None:
+        """Straight to a file: as bytes, VGG-16's 2 GB would be in memory twice more."""
         parts = {"model": self.model.state_dict(), "best": self.best}
         parts |= {str(n): state for n, state in self.optimizer.state_dict()["state"].items()}
-        tensors = {
-            f"{part}/{name}": value.detach().to("cpu", copy=True).contiguous()
-            for part, values in parts.items()
-            for name, value in values.items()
-            if value is not None
-        }
+        tensors, storages = {}, set()
+        for part, values in parts.items():
+            for name, value in values.items():
+                if value is not None:
+                    storage = value.untyped_storage().data_ptr()  # safetensors refuses a shared one
+                    copy = value.detach().to("cpu", copy=storage in storages)
+                    tensors[f"{part}/{name}"] = copy.contiguous()
+                    storages.add(storage)
         facts = json.dumps({"history": asdict(self.history), "scaler": self.scaler.state_dict()})
         tensors["facts/json"] = torch.frombuffer(bytearray(facts.encode()), dtype=torch.uint8)
-        return safetensors.torch.save(tensors)
+        safetensors.torch.save_file(tensors, path)
 
-    def resume(self, checkpoint: bytes) -> None:
+    def resume(self, checkpoint: Path) -> None:
         parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
-        for key, value in safetensors.torch.load(checkpoint).items():
+        for key, value in safetensors.torch.load_file(checkpoint).items():
             part, name = key.split("/", 1)
             parts[part][name] = value
         facts = json.loads(parts.pop("facts")["json"].numpy().tobytes())
@@ -65,12 +70,14 @@ class State:
         if facts["scaler"]:
             self.scaler.load_state_dict(facts["scaler"])
         self.model.load_state_dict(parts.pop("model"))
-        self.best = parts.pop("best", {})
+        self.best = {name: value.clone() for name, value in parts.pop("best", {}).items()}
         # A fused optimiser walks memory, so its moments must be laid out as their parameter is.
         params = [param for group in self.optimizer.param_groups for param in group["params"]]
         moments = {
             int(n): {
-                name: torch.empty_like(params[int(n)]).copy_(value) if name != "step" else value
+                name: torch.empty_like(params[int(n)]).copy_(value)
+                if name != "step"
+                else value.clone()
                 for name, value in values.items()
             }
             for n, values in parts.items()

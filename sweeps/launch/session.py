@@ -12,7 +12,6 @@ import ray
 
 from sweeps import machine
 from sweeps.errors import SweepError
-from sweeps.work import explain
 
 # Where a user's credentials, packages and downloads live; workers still need them.
 KEPT_FROM_HOME = (".aws", ".azure", ".cache", ".config", ".local")
@@ -35,11 +34,6 @@ def session(address: str | None) -> Iterator[Path]:
                 else:
                     _start(scratch)
             yield scratch
-        except RuntimeError as error:
-            # Tune gives up altogether when Ray's memory monitor kills one of its trials.
-            if isinstance(error.__cause__, ray.exceptions.OutOfMemoryError):
-                raise SweepError(explain(error.__cause__)) from error
-            raise
         finally:
             ray.shutdown()
 

@@ -45,18 +45,32 @@ def run_trials(
     logging.getLogger("ray.tune.analysis.experiment_analysis").setLevel(logging.ERROR)
     # Pickled one by one, so that a trial unpacks its own job and not the whole grid.
     trainable = tune.with_parameters(_trial, jobs=[pickle.dumps(j) for j in jobs], context=context)
-    tune.Tuner(
-        tune.with_resources(trainable, {"cpu": request.cpus, "gpu": request.gpus}),
-        param_space={"job": tune.grid_search(range(len(jobs)))},
-        tune_config=tune.TuneConfig(reuse_actors=True),
-        run_config=tune.RunConfig(
-            name=uuid.uuid4().hex[:8],
-            storage_path=str(scratch / "tune"),
-            verbose=0,
-            callbacks=[_Relay(jobs, watcher)],
-            failure_config=tune.FailureConfig(max_failures=RETRIES),
-        ),
-    ).fit()
+    relay, at_once = _Relay(jobs, watcher), None
+    while relay.unfinished:
+        tuner = tune.Tuner(
+            tune.with_resources(trainable, {"cpu": request.cpus, "gpu": request.gpus}),
+            param_space={"job": tune.grid_search(sorted(relay.unfinished))},
+            tune_config=tune.TuneConfig(reuse_actors=True, max_concurrent_trials=at_once),
+            run_config=tune.RunConfig(
+                name=uuid.uuid4().hex[:8],
+                storage_path=str(scratch / "tune"),
+                verbose=0,
+                callbacks=[relay],
+                failure_config=tune.FailureConfig(max_failures=RETRIES),
+            ),
+        )
+        try:
+            tuner.fit()
+            return
+        except RuntimeError as error:
+            # Tune gives up altogether when Ray's memory monitor kills one of its trials.
+            if not (isinstance(error.__cause__, ray.exceptions.OutOfMemoryError) and relay.running):
+                raise
+            if len(relay.running) > 1:
+                at_once = len(relay.running) // 2
+            else:
+                relay.end(relay.running.pop(), explain(error.__cause__))
+            relay.running.clear()
 
 
 def _trial(config: dict[str, int], jobs: list[bytes], context: Context) -> None:
@@ -82,33 +96,43 @@ class _Relay(tune.Callback):
 
     def __init__(self, jobs: Sequence[Sequence[Stage]], watcher: Watcher) -> None:
         self._jobs, self._watcher = jobs, watcher
-        self._steps: dict[int, int] = {}
+        self._steps = [0] * len(jobs)
+        self.unfinished = set(range(len(jobs)))
+        self.running: set[int] = set()
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return tune.Callback, ()  # Tune pickles its settings, for a restore that we never use
 
+    def end(self, job: int, failure: str | None) -> None:
+        """The job's current stage has ended."""
+        if job not in self.unfinished:
+            return
+        stage = self._jobs[job][self._steps[job]]
+        self._steps[job] += 1
+        if failure or self._steps[job] == len(self._jobs[job]):
+            self.unfinished.remove(job)
+            self.running.discard(job)
+        self._watcher.ended(stage, failure)
+
     def on_trial_start(self, iteration: int, trials: list, trial: Trial, **info: Any) -> None:
-        self._watcher.started(self._current(trial))
+        if (job := trial.config["job"]) in self.unfinished:
+            self.running.add(job)
+            self._watcher.started(self._jobs[job][self._steps[job]])
 
     def on_trial_result(
         self, iteration: int, trials: list, trial: Trial, result: dict, **info: Any
     ) -> None:
         job = trial.config["job"]
-        if "step" not in result or result["step"] < self._steps.get(job, 0):
+        if result.get("step") != self._steps[job]:  # a retried trial reports its steps again
             return
-        stage = self._jobs[job][result["step"]]
         if "epoch" in result:
-            self._watcher.epoch(stage, result["epoch"])
+            self._watcher.epoch(self._jobs[job][result["step"]], result["epoch"])
         else:
-            self._steps[job] = result["step"] + 1
-            self._watcher.ended(stage, result.get("failure"))
+            self.end(job, result.get("failure"))
 
     def on_trial_error(self, iteration: int, trials: list, trial: Trial, **info: Any) -> None:
         error = trial.get_pickled_error()
         cause = f"its process died {RETRIES + 1} times; it crashes, or runs out of memory"
-        known = error and not isinstance(error, ray.exceptions.RayActorError)
-        self._watcher.ended(self._current(trial), explain(error) if error and known else cause)
-
-    def _current(self, trial: Trial) -> Stage:
-        job = self._jobs[trial.config["job"]]
-        return job[min(self._steps.get(trial.config["job"], 0), len(job) - 1)]
+        if error and not isinstance(error, ray.exceptions.RayActorError):
+            cause = explain(error)
+        self.end(trial.config["job"], cause)

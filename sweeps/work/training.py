@@ -4,6 +4,8 @@ import os
 import time
 from contextlib import nullcontext
 from dataclasses import asdict
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from torch import nn
@@ -43,12 +45,15 @@ def teach(
         nonlocal saved_at
         curve = state.history.curve
         if time.monotonic() - saved_at >= interval and len(curve) < lesson.recipe.epochs:
-            context.store.save_checkpoint(stage, state.to_bytes())
+            state.save(checkpoint)
+            context.store.save_checkpoint(stage, checkpoint)
             saved_at = time.monotonic()
         if context.report:
             context.report(asdict(curve[-1]))
 
-    with frozen.holding_trunk(model) if lesson.freeze and not plain else nullcontext():
+    held = frozen.holding_trunk(model) if lesson.freeze and not plain else nullcontext()
+    with held, TemporaryDirectory(prefix="ace-ray-checkpoint-") as scratch:
+        checkpoint = Path(scratch, "checkpoint")
         return fit(
             feeds.reader(model, plain),
             train,
@@ -58,6 +63,6 @@ def teach(
             teacher=None if teacher is None else feeds.reader(teacher, plain),
             tuning=isinstance(stage, Prune),
             sparse=isinstance(stage, Prune) and stage.score.criterion.name == "magnitude-masked",
-            checkpoint=context.store.checkpoint(stage),
+            checkpoint=checkpoint if context.store.fetch_checkpoint(stage, checkpoint) else None,
             on_epoch=on_epoch,
         )

@@ -210,3 +210,32 @@ def test_the_same_sweep_is_started_twice_at_once(project, calm):
     for process in [project.start("run", "sweep.yaml") for _ in range(2)]:
         project.finish(process)
     assert_undisturbed(project, calm)
+
+
+GREEDY = """
+import time
+from net import build
+
+def swell(module, inputs):
+    if module.training and len(inputs[0]) > 2:
+        module.ballast = b"x" * (5 << 30)
+        time.sleep(60)
+
+def greedy(num_classes):
+    model = build(num_classes)
+    model[0].register_forward_pre_hook(swell)
+    return model
+"""
+
+
+@slow
+def test_a_trial_that_runs_out_of_memory_fails_alone(project):
+    memory = psutil.virtual_memory()
+    if memory.available < 8 << 30:
+        pytest.skip("needs 8 GiB free")
+    limit = (memory.total - memory.available + (5 << 30)) / memory.total
+    project.write("greedy.py", GREEDY).env["RAY_memory_usage_threshold"] = str(limit)
+    models = "models=[greedy.py:greedy, net.py:build]"
+    output = project.run("run", "sweep.yaml", models, "repeats=1", "prune=", status=1)
+    assert "greedy.py:greedy #0: out of memory: lower batch_size" in output
+    assert project.results().dropna(subset="top1").model.tolist() == ["net.py:build"]

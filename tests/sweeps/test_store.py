@@ -25,6 +25,12 @@ def store(tmp_path):
     return lambda: Store(str(tmp_path / "a störe #1"))
 
 
+@pytest.fixture
+def file(tmp_path):
+    (tmp_path / "state").write_bytes(b"state")
+    return tmp_path / "state"
+
+
 def commit(store, stage, data=b"output"):
     attempt = store.attempt(stage)
     attempt.write("file", data)
@@ -53,20 +59,21 @@ def test_a_changed_byte_is_caught_and_the_stage_is_then_missing(store):
 
 
 @pytest.mark.parametrize(("remade", "stands"), [(b"output", True), (b"another", False)])
-def test_work_stands_only_while_its_parent_gives_the_same_output(store, remade, stands):
+def test_work_stands_only_while_its_parent_gives_the_same_output(store, file, remade, stands):
     commit(store(), FIRST)
     commit(store(), SECOND)
-    store().save_checkpoint(SECOND, b"state")
+    store().save_checkpoint(SECOND, file)
     commit(store(), FIRST, remade)
     assert bool(store().find(SECOND)) == stands
-    assert store().checkpoint(SECOND) == (b"state" if stands else None)
+    assert store().fetch_checkpoint(SECOND, file) == stands
+    assert file.read_bytes() == b"state"
 
 
-def test_a_truncated_checkpoint_is_ignored(store):
-    store().save_checkpoint(FIRST, b"state" * 100)
+def test_a_truncated_checkpoint_is_ignored(store, file):
+    store().save_checkpoint(FIRST, file)
     path = Path(store().root, FIRST.folder, "checkpoint")
     path.write_bytes(path.read_bytes()[:-1])
-    assert store().checkpoint(FIRST) is None
+    assert not store().fetch_checkpoint(FIRST, file)
 
 
 def test_a_newer_format_is_refused_and_not_overwritten(store):

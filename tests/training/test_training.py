@@ -110,12 +110,16 @@ def test_a_model_that_rules_out_the_rewrites_still_trains():
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "sgd"])
-def test_a_resumed_training_equals_an_unbroken_one(optimizer):
+def test_a_resumed_training_equals_an_unbroken_one(optimizer, tmp_path):
     feeds = colours(90, 0, augment="resized-crop"), colours(30, 1)
     recipe = Recipe(epochs=4, batch_size=16, optimizer=optimizer, lr=0.01, schedule="one-cycle")
-    unbroken, resumed, saved, redone = network(0.01), network(0.01), [], []
-    history = fit(unbroken, *feeds, recipe, on_epoch=lambda state: saved.append(state.to_bytes()))
-    again = fit(resumed, *feeds, recipe, checkpoint=saved[1], on_epoch=redone.append)
+    unbroken, resumed, redone = network(0.01), network(0.01), []
+
+    def save(state):
+        state.save(tmp_path / str(len(state.history.curve)))
+
+    history = fit(unbroken, *feeds, recipe, on_epoch=save)
+    again = fit(resumed, *feeds, recipe, checkpoint=tmp_path / "2", on_epoch=redone.append)
     assert (again.curve, len(redone)) == (history.curve, 2)
     assert same_weights(unbroken, resumed)
 
