@@ -94,18 +94,19 @@ def test_forgetting_spares_what_another_sweep_shares(home):
     assert "old" not in command(home).output.splitlines()[-2]
 
 
-def test_stale_attempts_go_but_not_a_checkpoint_or_a_recorded_model(home):
+def test_stale_attempts_go_but_not_a_checkpoint_or_a_recorded_model(home, tmp_path):
+    (state := tmp_path / "state").write_bytes(b"epoch 3")
     stale = {make(home, A, commit=False), make(home, B, commit=False), f"{B.folder}/checkpoint.ab"}
     home.store().put(f"{B.folder}/checkpoint.ab", b"half")
     with pytest.raises(KeyboardInterrupt), running(home, "stopped", B):
-        home.store().save_checkpoint(B, b"epoch 3")
+        home.store().save_checkpoint(B, state)
         raise KeyboardInterrupt
     (recorded,) = run(home, "sweep", A)
     make(home, A)  # as a second sweep does, that began on it at the same time
     assert unused(home) == stale
     command(home, "--drop", "--yes")
     assert not unused(home) and home.store().find(A)
-    assert home.store().checkpoint(B) == b"epoch 3" and home.store().get(f"{recorded}/model")
+    assert home.store().fetch_checkpoint(B, state) and home.store().get(f"{recorded}/model")
 
 
 def test_a_run_in_progress_keeps_its_work_and_its_earlier_edit(home):

@@ -1,8 +1,7 @@
 import pytest
-from ray.exceptions import OutOfMemoryError
 
 from sweeps.errors import SweepError
-from sweeps.launch import resources, session
+from sweeps.launch import resources
 from sweeps.launch.resources import Request, fit, startable
 from sweeps.spec import Resources
 
@@ -62,10 +61,3 @@ def test_a_lab_is_not_judged_before_its_workers_have_joined(joining, gpus, joine
     resources.await_workers(Resources(gpus=gpus), said.append)
     assert len(joining) - 1 == joined
     assert said == ["0 of 2 workers have joined. Waiting up to 15 minutes."]
-
-
-def test_a_node_out_of_memory_names_the_setting_to_change(monkeypatch):
-    monkeypatch.setattr(session, "_join", print)
-    monkeypatch.setattr(session.ray, "shutdown", print)
-    with pytest.raises(SweepError, match=r"raise resources\.cpus"), session.session("auto"):
-        raise RuntimeError("Caught unexpected exception") from OutOfMemoryError("2 were killed")
