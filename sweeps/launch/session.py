@@ -2,6 +2,8 @@
 
 import os
 import secrets
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager
@@ -12,6 +14,7 @@ import ray
 
 from sweeps import machine
 from sweeps.errors import SweepError
+from sweeps.launch import undertaker
 
 # Where a user's credentials, packages and downloads live; workers still need them.
 KEPT_FROM_HOME = (".aws", ".azure", ".cache", ".config", ".local")
@@ -22,8 +25,9 @@ LONGEST_TEMP = 20  # Ray's sockets lie deep in its folder, and their paths may h
 def session(address: str | None) -> Iterator[Path]:
     """Yields a scratch folder that lasts as long as the connection."""
     temp = None if len(tempfile.gettempdir()) <= LONGEST_TEMP else "/tmp"
-    with tempfile.TemporaryDirectory(prefix="ace-", dir=temp, ignore_cleanup_errors=True) as name:
-        scratch = Path(name)
+    scratch = Path(tempfile.mkdtemp(prefix="ace-", dir=temp)).resolve()
+    clearing = [sys.executable, "-P", undertaker.__file__, str(scratch)]
+    with subprocess.Popen(clearing, stdin=subprocess.PIPE, start_new_session=True):
         (empty := scratch / "empty").mkdir()
         try:
             # Workers put the driver's folder first on sys.path, where a user's models.py would
