@@ -9,7 +9,7 @@ from benchmarks.speed import growth, versus
 ROWS = {
     row.__name__.replace("_", "-"): row
     for row in (
-        *(versus.sweep_32, versus.sweep_200, versus.thesis, versus.ace_scores),
+        *(versus.sweep_32, versus.sweep_200, versus.thesis),
         *(growth.commands, growth.prune, growth.grid, growth.streaming),
     )
 }

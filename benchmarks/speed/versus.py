@@ -3,7 +3,6 @@
 import json
 import shutil
 import sys
-import time
 from pathlib import Path
 
 import pandas as pd
@@ -60,30 +59,3 @@ def thesis(data: Path, work: Path) -> None:
     print(f"speed-up {estimate / ours.seconds:.1f}x; ace-ray's test top-1:")
     results = pd.read_csv(work / "runs/ace-thesis/results.csv")
     print(results.pivot(index="ratio", columns="criterion", values="top1").round(3))
-
-
-def ace_scores(data: Path, work: Path) -> None:
-    import torch
-
-    import models
-    from ace_ray import images, pruning
-    from ace_ray.training import ImageFeed, Split, Viewer
-    from ace_ray.training.feeds import Batches
-
-    entries = images.survey(str(data / "ants-bees"), work).entries[::2]
-    pixels = images.decode_entries(entries, 224).pixels
-    feed = ImageFeed(Split.of(pixels, entries["label"].to_numpy()), Viewer(size=224))
-    batches, model = list(Batches(feed, 16)), models.build("vgg16", 2, pretrained=True).eval()
-    with torch.no_grad():
-        model(batches[0][0])
-        began = time.perf_counter()
-        for inputs_, _ in batches:
-            model(inputs_)
-        forward = time.perf_counter() - began
-    began = time.perf_counter()
-    options = {"criterion": "ace", "layers": "dense", "seed": 0, "threshold": 2.0}
-    pruning.rank(model, batches[0][0][:1], gather=lambda count: count(model, batches), **options)
-    scoring = time.perf_counter() - began
-    print(
-        f"{len(feed)} images: pass {forward:.1f} s, ACE {scoring:.1f} s, {scoring / forward:.2f}x"
-    )

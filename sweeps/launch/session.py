@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import signal
 import subprocess
 import sys
 import tempfile
@@ -29,6 +30,7 @@ def session(address: str | None) -> Iterator[Path]:
     clearing = [sys.executable, "-P", undertaker.__file__, str(scratch)]
     with subprocess.Popen(clearing, stdin=subprocess.PIPE, start_new_session=True):
         (empty := scratch / "empty").mkdir()
+        on_sigterm = signal.getsignal(signal.SIGTERM)
         try:
             # Workers put the driver's folder first on sys.path, where a user's models.py would
             # shadow our package.
@@ -37,6 +39,8 @@ def session(address: str | None) -> Iterator[Path]:
                     _join(address)
                 else:
                     _start(scratch)
+            # Ray's own handler aborts a driver that takes over three seconds to stop.
+            signal.signal(signal.SIGTERM, on_sigterm)
             yield scratch
         finally:
             ray.shutdown()

@@ -1,12 +1,16 @@
 """The bodies of the stages. They run in other processes, so that the driver needs no torch."""
 
+import gc
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
+import psutil
+
 from sweeps.keys import Stage
 from sweeps.work.context import Context
 
+LARGE_BYTES = 3 << 29
 _BODIES = {
     "inspect": "preparing",
     "weights": "preparing",
@@ -27,6 +31,9 @@ def perform(stage: Stage, context: Context) -> None:
     body: Callable[..., dict[str, Any]] = getattr(module, stage.kind)
     attempt = context.store.attempt(stage)
     context.prepare_torch()
+    # Traced models sit in reference cycles, and Python collects by count, not by size.
+    if psutil.Process().memory_info().rss > LARGE_BYTES:
+        gc.collect()
     attempt.commit(body(stage, context, attempt), context.hardware)
 
 

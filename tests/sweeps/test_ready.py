@@ -37,4 +37,4 @@ def test_it_runs(project, name, edits, rows):
     assert results[["top1", "params", "latency_ms"]].notna().all(axis=None)
     unpruned = results[results.criterion == "unpruned"].groupby("model").params.max()
     removed = results[~results.criterion.isin(["unpruned", "magnitude-masked"])]
-    assert (removed.params < removed.model.map(unpruned)).all()
+    assert all(row.params < unpruned[row.model] for row in removed.itertuples())
