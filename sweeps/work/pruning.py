@@ -70,7 +70,19 @@ def _count(collector: Any, stage: Score, context: Context, shard: tuple[np.ndarr
 
 
 def prune(stage: Prune, context: Context, attempt: Attempt) -> dict[str, Any]:
-    began, score = time.perf_counter(), stage.score
+    began = time.perf_counter()
+    model, removed = _cut(stage, context)
+    seconds = time.perf_counter() - began
+    distils = stage.lesson and stage.lesson.distill
+    teacher = nets.stored(stage.score.model, context) if distils else None
+    history = teach(model, stage, context, teacher)
+    history.seconds += seconds
+    facts = nets.keep(model, history, stage.score.calibration.side, context, attempt)
+    return facts | {"removed": removed}
+
+
+def _cut(stage: Prune, context: Context) -> tuple[nn.Module, float]:
+    score = stage.score
     whole = nets.stored(score.model, context)
     torch.manual_seed(stage.start.seed)
     pruned = pruning.remove(
@@ -86,8 +98,4 @@ def prune(stage: Prune, context: Context, attempt: Attempt) -> dict[str, Any]:
         state = whole.state_dict()
         state.update(model.state_dict())
         model = pruning.restore(nets.skeleton(stage.start.net), state).to(context.device)
-    seconds = time.perf_counter() - began
-    history = teach(model, stage, context, whole if stage.lesson and stage.lesson.distill else None)
-    history.seconds += seconds
-    facts = nets.keep(model, history, score.calibration.side, context, attempt)
-    return facts | {"removed": pruned.removed}
+    return model, pruned.removed
