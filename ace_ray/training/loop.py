@@ -2,8 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,12 +13,12 @@ from torch.nn import functional
 from ace_ray.recipe import Recipe
 from ace_ray.training.evaluating import laid_out, predict
 from ace_ray.training.feeds import Feed, sample
+from ace_ray.training.norms import catching_up
 from ace_ray.training.speedups import Fast, sped_up
 from ace_ray.training.state import Epoch, History, State
 
 TEMPERATURE = 4.0
 TEACHER_SHARE = 0.9
-USUAL_MOMENTUM = 0.1
 
 
 class Diverged(ArithmeticError):
@@ -52,12 +51,12 @@ def fit(
     with (
         torch.random.fork_rng(devices=[device] if device.type == "cuda" else []),
         sped_up(model, example, recipe.precision) as fast,
-        _restored_momenta(model) as slow_norms,
+        catching_up(model) as prepare_norms,
     ):
         scaler = torch.amp.GradScaler(device.type, enabled=fast.dtype == torch.float16)
         state = State(model=model, optimizer=_optimizer(model, recipe), scaler=scaler)
         masks = {w: w != 0 for w in model.parameters() if sparse and w.ndim > 1}
-        trainer = _Trainer(state, recipe, fast, teacher, masks, slow_norms)
+        trainer = _Trainer(state, recipe, fast, teacher, masks, prepare_norms)
         if checkpoint is not None:
             state.resume(checkpoint)
         elif tuning:
@@ -91,7 +90,7 @@ class _Trainer:
     fast: Fast
     teacher: nn.Module | None
     masks: dict[nn.Parameter, Tensor]
-    slow_norms: dict[nn.Module, float]
+    prepare_norms: Callable[[int], None]
 
     def epoch(self, feed: Feed, seed: int, number: int) -> float:
         torch.manual_seed(seed + number)
@@ -108,10 +107,7 @@ class _Trainer:
         state.history.steps += 1
         for group in state.optimizer.param_groups:
             group["lr"] = rate
-        for norm, momentum in self.slow_norms.items():
-            # MobileNetV3's 0.01 needs hundreds of steps to forget the initial statistics, and
-            # scores chance until then. Average over no more than a tenth of the steps so far.
-            vars(norm)["momentum"] = max(momentum, min(USUAL_MOMENTUM, 10 / state.history.steps))
+        self.prepare_norms(state.history.steps)
         loss = self._loss(inputs, labels)
         state.scaler.scale(loss).backward()
         state.scaler.step(state.optimizer)
@@ -141,19 +137,3 @@ def _optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
         return torch.optim.SGD(params, lr, recipe.momentum, weight_decay=decay, fused=True)
     kind = torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adam
     return kind(params, lr, weight_decay=decay, fused=True)
-
-
-@contextmanager
-def _restored_momenta(model: nn.Module) -> Iterator[dict[nn.Module, float]]:
-    slow: dict[nn.Module, float] = {
-        norm: norm.momentum
-        for norm in model.modules()
-        if isinstance(norm, nn.BatchNorm1d | nn.BatchNorm2d)
-        and norm.momentum
-        and norm.momentum < USUAL_MOMENTUM
-    }
-    try:
-        yield slow
-    finally:
-        for norm, momentum in slow.items():
-            vars(norm)["momentum"] = momentum

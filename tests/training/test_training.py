@@ -65,6 +65,7 @@ def test_the_fast_path_trains_as_a_plain_loop_does():
     fit(fast, train, train, recipe, seed=5)
     optimizer = torch.optim.SGD(plain.parameters(), lr=0.1, momentum=0.9)
     torch.manual_seed(5 + 1)
+    plain[1].momentum = None  # the first steps average their batches equally
     for inputs, labels in train.shuffled(16, 5, 1):
         optimizer.zero_grad()
         nn.functional.cross_entropy(plain(inputs.contiguous()), labels).backward()
@@ -152,14 +153,16 @@ def test_masked_weights_stay_zero():
     assert (model[-1].weight == 0).sum(0).tolist() == [3] * 4 + [0] * 4
 
 
-def test_slow_batch_norm_statistics_catch_up_in_a_short_training():
-    model = network(momentum=0.001)
+@pytest.mark.parametrize("momentum", [0.1, 0.001])
+def test_batch_norm_statistics_are_right_after_a_short_training(momentum):
+    model = network(momentum)
+    model[0].weight.detach().mul_(0.01)  # a variance far below the initial 1
     train = colours(150, 0)
-    fit(model, train, colours(30, 1), Recipe(epochs=1, batch_size=4, lr=1e-9))
+    fit(model, train, colours(30, 1), Recipe(epochs=1, batch_size=10, lr=1e-9))
     inputs = next(train.plain(150))[1][0]
     actual = model[0](inputs).var((0, 2, 3)).detach()
     assert model[1].running_var.numpy() == pytest.approx(actual.numpy(), rel=0.3)
-    assert model[1].momentum == 0.001
+    assert model[1].momentum == momentum
 
 
 def test_divergence_is_named():
