@@ -1,6 +1,7 @@
 """Shared by the tests that run whole sweeps, as a user does: the command, in a folder."""
 
 import os
+import signal
 import sqlite3
 import subprocess
 import sys
@@ -57,6 +58,8 @@ class Project:
             stderr=subprocess.STDOUT,
             text=True,
             start_new_session=True,
+            # Tests that a shell put in the background would pass on that it ignores Ctrl-C.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
 
     def finish(self, process, status=0):
