@@ -3,8 +3,9 @@
 The names load on first use, so that `names` and `statistics` can be imported without torch.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from ace_ray import lazy
 
 if TYPE_CHECKING:
     from ace_ray.pruning.criteria import rank
@@ -25,9 +26,4 @@ _HOMES = {
     "remove": "removal",
     "restore": "surgery",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+__getattr__ = lazy.loader(__name__, _HOMES)

@@ -4,8 +4,9 @@ Names load on first use, so that predicting never imports torch.
 """
 
 import os
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from ace_ray import lazy
 
 if TYPE_CHECKING:
     from ace_ray.shipping.card import Card
@@ -33,9 +34,4 @@ _HOMES = {
     **dict.fromkeys(["Prediction", "Unreadable", "predict"], "predicting"),
     **dict.fromkeys(["from_bytes", "load", "save", "to_bytes"], "saving"),
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+__getattr__ = lazy.loader(__name__, _HOMES)
