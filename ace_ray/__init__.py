@@ -3,14 +3,6 @@
 Names load on first use, so that the parts that need no torch start without it.
 """
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from ace_ray import lazy
-
-if TYPE_CHECKING:
-    from ace_ray.pruning import prune
-    from ace_ray.shipping import load, save
-
-__all__ = ["load", "prune", "save"]
-_HOMES = {"prune": "pruning", "load": "shipping", "save": "shipping"}
-__getattr__ = lazy.loader(__name__, _HOMES)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,8 +1,8 @@
 """How to train, as plain settings. It stands apart from the loop so that a spec loads no torch."""
 
 import math
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 Augment = Literal["none", "flip-crop", "resized-crop"]
 Optimizer = Literal["adam", "adamw", "sgd"]
@@ -10,6 +10,11 @@ Precision = Literal["auto", "float32", "mixed"]
 Schedule = Literal["constant", "cosine", "one-cycle", "step"]
 
 WARM_UP = 0.25  # share of a one-cycle run in which the rate rises
+
+
+def added(before: Any) -> Any:
+    """A field that stored results predate. At `before`, its default, it stays out of their keys."""
+    return field(default=before, metadata={"added": True})
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,9 +11,9 @@ from rich.table import Table
 from analysis import stats
 from analysis.errors import AnalysisError
 from analysis.formats import p_value, plural
-from analysis.scores import Scores
-from analysis.sentences import rank_test
-from analysis.summary import plain
+from analysis.inputs.scores import Scores
+from analysis.report.sentences import rank_test
+from analysis.report.summary import plain
 
 MAX_LISTED = 30
 DIAGRAMS = (".pdf", ".svg", ".png")
@@ -46,7 +46,7 @@ class ScoreComparison:
         }
 
     def draw(self, path: Path) -> None:
-        from analysis.figures import ranks, style
+        from analysis.report.figures import ranks, style
 
         if path.suffix.lower() not in DIAGRAMS:
             raise AnalysisError(f"A diagram's name ends in {', '.join(DIAGRAMS)}, unlike {path}.")

@@ -9,12 +9,12 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
-from analysis.candidates import gather
+from analysis.decision.candidates import gather
 from analysis.errors import AnalysisError
 from analysis.records import Goal, Outcome, Run, Sweep
-from analysis.summary import Summary
+from analysis.report.summary import Summary
+from analysis.report.writing import write_results
 from analysis.tracking import Tracker
-from analysis.writing import write_results
 
 STORED = ".summary.json"
 
@@ -38,10 +38,10 @@ def write_report(
     if unchanged and (stored := _stored(folder, fingerprint)):
         return replace(stored, report=str(report))
 
-    from analysis.digest import summarise
-    from analysis.findings import Findings
-    from analysis.latencies import read_latencies
-    from analysis.report import write_page
+    from analysis.decision.findings import Findings
+    from analysis.inputs.latencies import read_latencies
+    from analysis.report.digest import summarise
+    from analysis.report.page import write_page
 
     study = tracker.read()
     device = read_latencies(latencies, study) if latencies else None
@@ -96,8 +96,8 @@ def _recommended(tracker: Tracker, current: set[str]) -> str:
     if concluded and not concluded["run_id"]:
         raise AnalysisError(f"{concluded['headline']} Choose a run with --run.")
 
-    from analysis.digest import summarise
-    from analysis.findings import Findings
+    from analysis.decision.findings import Findings
+    from analysis.report.digest import summarise
 
     study = tracker.read()
     field = gather(study)

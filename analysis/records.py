@@ -74,7 +74,7 @@ class Timing:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Data:
+class DataRecord:
     source: str
     digest: str
     uri: str  # the shards in the store
@@ -102,7 +102,7 @@ class Sweep:
 
     name: str
     spec: str  # resolved, as YAML
-    data: Data
+    data: DataRecord
     goal: Goal
     runs: list[Run]  # a run that is listed and has no outcome is failed or missing
     notes: list[str] = field(default_factory=list)  # such as layers that cannot be pruned

@@ -18,7 +18,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from analysis import stats
-from analysis.recommend import recommend
+from analysis.decision.recommend import recommend
 
 IMAGES, TRAIN, TEST = 1000, 700, 150
 METHODS, FEATURES, SIGNAL = 4, 4, 0.3

@@ -19,7 +19,7 @@ from pathlib import Path
 
 import numpy as np
 
-from analysis.records import Data, Epoch, Goal, Outcome, Predictions, Run, Sweep, Timing
+from analysis.records import DataRecord, Epoch, Goal, Outcome, Predictions, Run, Sweep, Timing
 from analysis.study import Result, Study
 
 MODELS = (
@@ -95,7 +95,7 @@ def simulated_study(
                 hardware="simulated processor, 1 thread, torch",
             )
             results.append(Result(run=run, run_id=run.key, outcome=outcome, timing=timing))
-    data = Data(
+    data = DataRecord(
         source="simulated",
         digest="0123456789abcdef",
         uri="file:///store/shards",

@@ -15,7 +15,7 @@ from sweeps.errors import SweepError
 
 if TYPE_CHECKING:
     from analysis.tracking import Tracker
-    from sweeps.store import Store
+    from sweeps.store.store import Store
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Home:
         return self.folder(sweep) / ".lock"
 
     def store(self) -> "Store":
-        from sweeps.store import Store
+        from sweeps.store.store import Store
 
         return Store(self.store_uri or str(self.path / "store"))
 

@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import TypeVar
 
 from sweeps import machine
-from sweeps.aside import Aside
-from sweeps.cells import Cell
-from sweeps.data import Data
-from sweeps.entrants import entrants
 from sweeps.errors import SweepError
+from sweeps.execution.side_process import Aside
 from sweeps.home import Home
-from sweeps.keys import Stage
-from sweeps.plan import Plan, draw, stages_of
-from sweeps.spec import Spec
+from sweeps.planning.data import Data
+from sweeps.planning.plan import Plan, draw, stages_of
+from sweeps.planning.rows import Cell
+from sweeps.planning.variants import entrants
+from sweeps.spec.schema import Spec
 from sweeps.stages import Inspect, Weights
+from sweeps.store.keys import Stage
 from sweeps.work import explain
 from sweeps.work.context import Context
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ace_ray.hardware import processor
 from sweeps.errors import SweepError
-from sweeps.spec import Timing
+from sweeps.spec.schema import Timing
 
 # By default each large tensor goes back to the kernel, and its pages fault in again at the next
 # step. Processes that we start keep blocks of up to 32 MB, and take larger ones in huge pages.

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ace_ray.recipe import Augment, Recipe
 from analysis.records import Scalar
-from sweeps.keys import Stage, unkeyed
+from sweeps.store.keys import Stage, unkeyed
 
 Layers = str | tuple[str, ...]
 

@@ -4,10 +4,10 @@ survey -> decode_entries -> check -> make_splits
 """
 
 from ace_ray.images.catalogue import Catalogue
-from ace_ray.images.contact import contact_sheet
-from ace_ray.images.findings import Findings, check
+from ace_ray.images.checks import ImageFindings, check
+from ace_ray.images.contact_sheets import contact_sheet
+from ace_ray.images.decoding import Decoded, decode, decode_entries
 from ace_ray.images.packing import pack
-from ace_ray.images.pixels import Decoded, decode, decode_entries
 from ace_ray.images.sources import survey
 from ace_ray.images.splits import DEFAULT_SHARES, Splits, make_splits
 
@@ -15,7 +15,7 @@ __all__ = [
     "DEFAULT_SHARES",
     "Catalogue",
     "Decoded",
-    "Findings",
+    "ImageFindings",
     "Splits",
     "check",
     "contact_sheet",

@@ -13,11 +13,11 @@ import numpy as np
 import pandas as pd
 
 from ace_ray.errors import InputError
-from ace_ray.images.cache import digest, with_digests
 from ace_ray.images.draws import shuffled
-from ace_ray.images.files import File, read_many
+from ace_ray.images.io.cache import digest, with_digests
+from ace_ray.images.io.files import File, read_many
 from ace_ray.images.spelling import class_names
-from ace_ray.images.wording import count, some
+from ace_ray.wording import count, some
 
 MAX_FILE_BYTES = 1 << 30
 _LOCATOR = ["uri", "holder", "offset", "length"]

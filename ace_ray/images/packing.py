@@ -20,7 +20,7 @@ from ace_ray.images.catalogue import (
     grouped_by_path,
     read_surveyed,
 )
-from ace_ray.images.files import File, connect, locate, look_up, read
+from ace_ray.images.io.files import File, connect, locate, look_up, read
 
 INDEX = "_index.parquet"  # Other Parquet readers pass over a name that starts so.
 PART_BYTES = 32 << 20

@@ -4,19 +4,19 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ace_ray.errors import InputError
-from ace_ray.images.archives import is_archive, list_archive
 from ace_ray.images.catalogue import Catalogue, Reading, Sample, assemble
-from ace_ray.images.cifar import download_cifar, is_cifar_batch, list_cifar
-from ace_ray.images.digits import list_digits
-from ace_ray.images.files import File, list_folder, locate, look_up
-from ace_ray.images.folders import NoClassFolders, read_class_folders, split_in
-from ace_ray.images.formats import has_image_suffix
-from ace_ray.images.imagenet import read_imagenet50
-from ace_ray.images.manifest import is_manifest, read_manifest
+from ace_ray.images.datasets.cifar import download_cifar, is_cifar_batch, list_cifar
+from ace_ray.images.datasets.digits import list_digits
+from ace_ray.images.datasets.imagenet import read_imagenet50
+from ace_ray.images.io.archives import is_archive, list_archive
+from ace_ray.images.io.files import File, list_folder, locate, look_up
+from ace_ray.images.io.formats import has_image_suffix
 from ace_ray.images.packing import INDEX, read_pack
-from ace_ray.images.parquet import is_parquet, read_parquet
-from ace_ray.images.tables import check_tables
-from ace_ray.images.wording import some
+from ace_ray.images.readers.folders import NoClassFolders, read_class_folders, split_in
+from ace_ray.images.readers.label_files import is_manifest, read_manifest
+from ace_ray.images.readers.parquet import is_parquet, read_parquet
+from ace_ray.images.readers.tables import check_tables
+from ace_ray.wording import some
 
 
 def survey(

@@ -8,7 +8,7 @@ import pandas as pd
 
 from ace_ray.errors import InputError
 from ace_ray.images.draws import Draw, Pool, draw_images, draw_units, link
-from ace_ray.images.wording import count, some
+from ace_ray.wording import count, some
 
 DEFAULT_SHARES = {"train": 0.7, "val": 0.1, "test": 0.15, "calibration": 0.05}
 BORROWED_CALIBRATION = 2500  # The size of the ACE thesis's calibration set.

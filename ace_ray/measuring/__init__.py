@@ -1,6 +1,6 @@
 """What a model costs: parameters, multiply-adds, bytes on disk, latency and throughput."""
 
-from ace_ray.measuring.cost import count_macs, count_params
+from ace_ray.counting import count_macs, count_params
 from ace_ray.measuring.speed import Speed, measure_speed
 from ace_ray.shipping.saving import count_bytes
 

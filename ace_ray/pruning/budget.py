@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from ace_ray.counting import count_macs
 from ace_ray.errors import InputError
-from ace_ray.pruning.coupling import Coupling, Group
-from ace_ray.pruning.ledger import Ids, Ledger, weight_key
+from ace_ray.pruning.graph.coupling import Coupling, Group
+from ace_ray.pruning.graph.units import Ids, UnitMap, weight_key
 from ace_ray.pruning.ranking import Scores
 
 LANES = 8
@@ -53,25 +54,23 @@ class _Cost:
         return np.einsum("t,ta,tag->g", self._amounts, left[:, ::-1], self._shares) / self._sizes
 
 
-def _axes(ledger: Ledger, key: str) -> list[Ids]:
-    return [ids for (name, _), ids in ledger.slices.items() if name == key]
+def _axes(unit_map: UnitMap, key: str) -> list[Ids]:
+    return [ids for (name, _), ids in unit_map.slices.items() if name == key]
 
 
-def _terms(measure: str, model: nn.Module, ledger: Ledger, example: Tensor) -> Terms:
+def _terms(measure: str, model: nn.Module, unit_map: UnitMap, example: Tensor) -> Terms:
     if measure == "params":
-        return [(p.numel(), _axes(ledger, key)) for key, p in model.named_parameters()]
-    from ace_ray.measuring import count_macs  # it needs more than torch, and ratios do not
-
+        return [(p.numel(), _axes(unit_map, key)) for key, p in model.named_parameters()]
     terms: Terms = []
-    for name, use in ledger.uses.items():
+    for name, use in unit_map.uses.items():
         key = weight_key(name)
-        terms.append((model.get_parameter(key).numel() * use.positions, _axes(ledger, key)))
+        terms.append((model.get_parameter(key).numel() * use.positions, _axes(unit_map, key)))
     others = count_macs(model, example) - sum(size for size, _ in terms)
     return [*terms, (max(others, 0), [])]
 
 
-def _activations(ledger: Ledger) -> Terms:
-    maps = ((use.positions, ledger.outputs[name]) for name, use in ledger.uses.items())
+def _activations(unit_map: UnitMap) -> Terms:
+    maps = ((use.positions, unit_map.outputs[name]) for name, use in unit_map.uses.items())
     return [(positions * len(ids), [ids]) for positions, ids in maps]
 
 
@@ -98,8 +97,8 @@ def allocate(
     `orders` has each group's cells from best unit to worst. Greedily, the next cut is the one
     with the least added effect for what it saves.
     """
-    ledger, groups = coupling.ledger, list(orders)
-    cost = _Cost(_terms(measure, coupling.model, ledger, example), orders, ledger.count)
+    unit_map, groups = coupling.unit_map, list(orders)
+    cost = _Cost(_terms(measure, coupling.model, unit_map, example), orders, unit_map.count)
     options = [_widths(group) for group in groups]
     narrowest, widths = (np.array([option[end] for option in options], int) for end in (0, -1))
     # curves[g][w] is the effect of keeping w units in each cell.
@@ -113,7 +112,7 @@ def allocate(
         )
     limits = [(cost, allowed)]
     if measure == "macs":
-        traffic = _Cost(_activations(ledger), orders, ledger.count)
+        traffic = _Cost(_activations(unit_map), orders, unit_map.count)
         floor = traffic(narrowest)
         limits.insert(0, (traffic, floor + math.sqrt(share) * (traffic(widths) - floor)))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from ace_ray.pruning.ledger import Ledger
+from ace_ray.pruning.graph.units import UnitMap
 
 Scores = NDArray[np.float64]
 _HEADER = "/header"
@@ -41,8 +41,8 @@ class Ranking:
         header = json.loads(arrays[_HEADER].tobytes())
         return cls(scores={name: arrays[name] for name in header.pop("order")}, **header)
 
-    def by_unit(self, ledger: Ledger) -> Scores:
-        scores = np.full(ledger.count, np.inf)
+    def by_unit(self, unit_map: UnitMap) -> Scores:
+        scores = np.full(unit_map.count, np.inf)
         for name, values in self.scores.items():
-            scores[ledger.outputs[name]] = values
+            scores[unit_map.outputs[name]] = values
         return scores

@@ -6,8 +6,8 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from ace_ray import files
 from ace_ray.errors import InputError
-from ace_ray.shipping import files
 from ace_ray.shipping.card import CARD_NAME, Card
 from ace_ray.shipping.programs import as_exported, converting, random_images, to_onnx, to_program
 

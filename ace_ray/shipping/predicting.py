@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from ace_ray import files
 from ace_ray.errors import InputError
 from ace_ray.images import decode
-from ace_ray.shipping import files
 from ace_ray.shipping.card import CARD_NAME, Card
 from ace_ray.shipping.sessions import Session
 

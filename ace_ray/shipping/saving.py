@@ -12,8 +12,8 @@ import safetensors.torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
+from ace_ray import files
 from ace_ray.errors import InputError
-from ace_ray.shipping import files
 
 _LENGTH_BYTES = 8  # a safetensors file is the length of its JSON header, the header, then the data
 

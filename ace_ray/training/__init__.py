@@ -4,12 +4,12 @@ from ace_ray.recipe import Recipe
 from ace_ray.training.evaluating import predict
 from ace_ray.training.feeds import Feed, ImageFeed, Split
 from ace_ray.training.loop import Diverged, fit
-from ace_ray.training.state import Epoch, History
+from ace_ray.training.state import EpochScores, History
 from ace_ray.training.views import Viewer
 
 __all__ = [
     "Diverged",
-    "Epoch",
+    "EpochScores",
     "Feed",
     "History",
     "ImageFeed",

@@ -8,8 +8,8 @@ from torch import nn
 from torch.nn import functional
 
 from ace_ray.shards import Ids
+from ace_ray.training.fast.products import exact_products
 from ace_ray.training.feeds import Feed, sample
-from ace_ray.training.products import exact_products
 
 PIXELS_PER_BATCH = 1 << 18  # few enough for a CPU's cache; a GPU takes 16 times as many
 VECTORS_PER_BATCH = 256

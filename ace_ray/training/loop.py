@@ -12,10 +12,10 @@ from torch import nn
 
 from ace_ray.recipe import Recipe
 from ace_ray.training.evaluating import batch_size_for, predict
+from ace_ray.training.fast.speedups import sped_up
 from ace_ray.training.feeds import Feed, sample
 from ace_ray.training.norms import catching_up
-from ace_ray.training.speedups import sped_up
-from ace_ray.training.state import Epoch, History, State
+from ace_ray.training.state import EpochScores, History, State
 from ace_ray.training.stepping import optimizer_for, stepper
 
 
@@ -86,7 +86,9 @@ def fit(
                     f"diverged: the loss is not finite in epoch {number}; lower lr ({recipe.lr:g})"
                 )
             history.curve.append(
-                Epoch(epoch=number, train_loss=loss, val_loss=answers.loss, val_top1=answers.top1)
+                EpochScores(
+                    epoch=number, train_loss=loss, val_loss=answers.loss, val_top1=answers.top1
+                )
             )
             state.keep_if_best(answers.top1, answers.loss)
             history.seconds += time.perf_counter() - began

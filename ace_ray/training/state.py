@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 
 @dataclass(frozen=True, kw_only=True)
-class Epoch:
+class EpochScores:
     epoch: int  # from 1
     train_loss: float
     val_loss: float
@@ -20,7 +20,7 @@ class Epoch:
 
 @dataclass(kw_only=True)
 class History:
-    curve: list[Epoch] = field(default_factory=list)
+    curve: list[EpochScores] = field(default_factory=list)
     best_epoch: int = 0  # 0 is the model as it came
     best_score: tuple[float, float] = (-1.0, 0.0)  # validation top-1, then minus its loss
     steps: int = 0
@@ -65,7 +65,7 @@ class State:
             parts[part][name] = value
         facts = json.loads(parts.pop("facts")["json"].numpy().tobytes())
         self.history = History(**facts["history"])
-        self.history.curve = [Epoch(**epoch) for epoch in facts["history"]["curve"]]
+        self.history.curve = [EpochScores(**epoch) for epoch in facts["history"]["curve"]]
         self.history.best_score = tuple(facts["history"]["best_score"])
         if facts["scaler"]:
             self.scaler.load_state_dict(facts["scaler"])

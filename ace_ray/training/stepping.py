@@ -9,11 +9,11 @@ from torch.nn import functional
 
 from ace_ray.recipe import Recipe
 from ace_ray.training.evaluating import laid_out
-from ace_ray.training.products import quick_products
-from ace_ray.training.replay import Replayer
-from ace_ray.training.speedups import Fast
+from ace_ray.training.fast.cuda_graphs import Replayer
+from ace_ray.training.fast.products import quick_products
+from ace_ray.training.fast.speedups import Fast
+from ace_ray.training.fast.wide_layers import stepped_directly
 from ace_ray.training.state import State
-from ace_ray.training.wide_layers import stepped_directly
 
 TEMPERATURE = 4.0
 TEACHER_SHARE = 0.9

@@ -1,5 +1,1 @@
-"""report.html, and the same figures and tables as files."""
-
-from analysis.report.page import write_page
-
-__all__ = ["write_page"]
+"""The report: its page, tables, figures and sentences, and the summary in the terminal."""

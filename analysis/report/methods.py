@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from analysis import sentences
-from analysis.findings import ALPHA, Findings
+from analysis.decision.findings import ALPHA, Findings
 from analysis.formats import cost, plural
 from analysis.records import Run
+from analysis.report import sentences
 from analysis.stats.bootstrap import RESAMPLES
 
 TESTS = {

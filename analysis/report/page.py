@@ -7,15 +7,15 @@ import jinja2
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
-from analysis import digest, formats, sentences
-from analysis.candidates import Field
-from analysis.figures import confusion, curves, ranks, style, tradeoff
-from analysis.findings import ALPHA, Comparison, Findings
+from analysis import formats
+from analysis.decision.candidates import Field
+from analysis.decision.findings import ALPHA, Comparison, Findings
 from analysis.records import Epoch, Sweep
-from analysis.report import pairs, tables
+from analysis.report import digest, pairs, sentences, tables
+from analysis.report.figures import confusion, curves, ranks, style, tradeoff
 from analysis.report.methods import methods
-from analysis.summary import Summary
-from analysis.writing import write_csv, write_latex
+from analysis.report.summary import Summary
+from analysis.report.writing import write_csv, write_latex
 
 MAX_CURVES = 12
 HEAVY_IMBALANCE = 3  # the largest class over the smallest

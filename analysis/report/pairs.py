@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from analysis import stats
-from analysis.findings import ALPHA, MAX_SHOWN, Comparison, Findings
+from analysis.decision.findings import ALPHA, MAX_SHOWN, Comparison, Findings
 from analysis.formats import p_value, points
 from analysis.report.tables import Table, bounds, from_cells
 

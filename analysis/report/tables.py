@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from analysis import formats, stats
-from analysis.candidates import Candidate, Field
-from analysis.digest import HEADINGS, versus_best
-from analysis.findings import MAX_SHOWN, Findings
+from analysis.decision.candidates import Candidate, Field
+from analysis.decision.findings import MAX_SHOWN, Findings
 from analysis.formats import UNKNOWN, percent, signed_span, span
 from analysis.measures import confusion_matrix
+from analysis.report.digest import HEADINGS, versus_best
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,7 +22,7 @@ class Test:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ranking:
+class RankTest:
     """Three or more methods get Friedman's test, two get Wilcoxon's, and one block gets none."""
 
     blocks: int
@@ -48,7 +48,7 @@ class Ranking:
         ]
 
 
-def rank(scores: ArrayLike, *, lower_is_better: bool = False, alpha: float = 0.05) -> Ranking:
+def rank(scores: ArrayLike, *, lower_is_better: bool = False, alpha: float = 0.05) -> RankTest:
     """scores: (blocks, methods)."""
     scores = _table(scores)
     if not 0 < alpha < 1:
@@ -63,7 +63,7 @@ def rank(scores: ArrayLike, *, lower_is_better: bool = False, alpha: float = 0.0
     else:
         needed = math.floor((one_block / (methods - 1)) ** 2) + 1
         tests = _friedman(scores, ranks) if blocks > 1 else {}
-    return Ranking(
+    return RankTest(
         blocks=blocks,
         alpha=alpha,
         mean_ranks=ranks,

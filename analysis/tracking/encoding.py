@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from analysis.records import Data, Epoch, Goal, Outcome, Predictions, Run, Sweep
+from analysis.records import DataRecord, Epoch, Goal, Outcome, Predictions, Run, Sweep
 from analysis.study import label
 
 SPLITS = ("val", "test")
@@ -55,7 +55,7 @@ def encode_sweep(sweep: Sweep) -> bytes:
 
 def decode_sweep(content: bytes) -> Sweep:
     fields = json.loads(content)
-    fields["data"], fields["goal"] = Data(**fields["data"]), Goal(**fields["goal"])
+    fields["data"], fields["goal"] = DataRecord(**fields["data"]), Goal(**fields["goal"])
     fields["runs"] = [Run(**run) for run in fields["runs"]]
     return Sweep(**fields)
 

@@ -24,7 +24,7 @@ def compare(
     ] = False,
 ) -> None:
     """Friedman and Nemenyi tests on any blocks x methods table."""
-    from analysis.scores import read_scores
+    from analysis.inputs.scores import read_scores
 
     table = read_scores(scores, drop_incomplete=drop_incomplete)
 

@@ -14,7 +14,7 @@ def plan(
     keys: Annotated[bool, typer.Option("--keys", help="List each stage with its key.")] = False,
 ) -> None:
     """Show what is cached and what would run. Starts no Ray."""
-    from sweeps.spec_file import load
+    from sweeps.spec.loading import load
 
     spec = load(sweep, overrides or [])
 

@@ -32,6 +32,6 @@ def sweeps(
 
 def schema() -> None:
     """Print the JSON Schema of a sweep file, for editors."""
-    from sweeps.spec import Spec
+    from sweeps.spec.schema import Spec
 
     print(json.dumps(Spec.model_json_schema(), indent=1))

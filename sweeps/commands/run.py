@@ -15,13 +15,13 @@ def run(
     address: Annotated[str | None, typer.Option(help="Join this Ray cluster.")] = None,
 ) -> None:
     """Run a sweep, or what is left of it, and write its report."""
-    from sweeps.spec_file import load
+    from sweeps.spec.loading import load
 
     spec = load(sweep, overrides or [])
 
     from rich.console import Console
 
-    from sweeps import runner
+    from sweeps.execution import runner
     from sweeps.home import Home
 
     place = Home.at(home, store)

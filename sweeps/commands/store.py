@@ -5,7 +5,7 @@ import typer
 from sweeps.commands.options import DEFAULT_HOME, HomeFolder, StoreUri
 
 if TYPE_CHECKING:
-    from sweeps.inventory import Inventory
+    from sweeps.store.cleanup import Inventory
 
 MOST_LISTED = 40
 
@@ -24,7 +24,7 @@ def store(
     from rich.filesize import decimal
 
     from sweeps.home import Home
-    from sweeps.inventory import Inventory
+    from sweeps.store.cleanup import Inventory
 
     opened = Home.at(home, store).store()
     inventory = Inventory(opened, forget or [])

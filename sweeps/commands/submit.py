@@ -18,8 +18,8 @@ from sweeps.commands.run import INTERRUPTED
 from sweeps.errors import SweepError
 
 if TYPE_CHECKING:
-    from sweeps.cluster.head import Head
-    from sweeps.cluster.jobs import JobDetails
+    from sweeps.remote.head import Head
+    from sweeps.remote.jobs import JobDetails
 
 DEFAULT_CLUSTER = Path("cluster.yaml")
 SOME_FAILED = 3  # the exit code of a driver that wrote its report, though some runs failed
@@ -37,14 +37,14 @@ def submit(
     upload: Annotated[bool, typer.Option(help="If not, data.source is a path on the head.")] = True,
 ) -> None:
     """Run a sweep on a cluster, follow it, and fetch its results."""
-    from sweeps.spec_file import load
+    from sweeps.spec.loading import load
 
     spec = load(sweep, overrides or [])
     head = head_of(cluster, store)
 
-    from sweeps.cluster import parcel
-    from sweeps.cluster.jobs import Jobs
     from sweeps.home import Home
+    from sweeps.remote import parcel
+    from sweeps.remote.jobs import Jobs
 
     source = spec.data.source
     if upload and parcel.is_on_this_disk(source):
@@ -65,7 +65,7 @@ def attach(
     """Follow a submitted sweep again, and fetch its results."""
     head = head_of(cluster)
 
-    from sweeps.cluster.jobs import Jobs
+    from sweeps.remote.jobs import Jobs
 
     _follow(Jobs(head).find(name), head, home)
 
@@ -74,7 +74,7 @@ def cancel(name: SweepName, cluster: Cluster = DEFAULT_CLUSTER) -> None:
     """Stop a submitted sweep. Finished work is kept."""
     head = head_of(cluster)
 
-    from sweeps.cluster.jobs import Jobs
+    from sweeps.remote.jobs import Jobs
 
     jobs = Jobs(head)
     if jobs.cancel(jobs.find(name)):
@@ -97,25 +97,25 @@ def fetch(
 
 def drive(sweep: str, home: Path, store: str) -> None:
     """What a submitted job runs on the head."""
-    from sweeps import runner
+    from sweeps.execution import runner
     from sweeps.home import Home
-    from sweeps.spec_file import load
+    from sweeps.spec.loading import load
 
     if runner.run(load(sweep), Home.at(home, store), "auto").failures:
         raise typer.Exit(SOME_FAILED)
 
 
 def head_of(cluster: Path, store: str | None = None) -> "Head":
-    from sweeps.cluster.config import ClusterFile
-    from sweeps.cluster.head import Head
+    from sweeps.remote.config import ClusterFile
+    from sweeps.remote.head import Head
 
     return Head.of(ClusterFile.read(cluster, store))
 
 
 def _follow(job: "JobDetails", head: "Head", home: Path) -> None:
-    from sweeps.cluster.head import Unreachable
-    from sweeps.cluster.jobs import Jobs, name_of
-    from sweeps.runner import LOG
+    from sweeps.execution.runner import LOG
+    from sweeps.remote.head import Unreachable
+    from sweeps.remote.jobs import Jobs, name_of
 
     name = name_of(job)
     again = f"Follow {name} again with: {_command('attach', name, head)}"
@@ -142,8 +142,8 @@ def _follow(job: "JobDetails", head: "Head", home: Path) -> None:
 def _fetch(name: str, head: "Head", home: Path, all_models: bool) -> None:
     from rich.console import Console
 
-    from sweeps.cluster import fetching
     from sweeps.home import Home
+    from sweeps.remote import fetching
 
     Console().print(fetching.fetch(head, name, Home.at(home), all_models, typer.echo))
 

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from sweeps.errors import SweepError, suggestion
+from ace_ray.wording import suggestion
+from sweeps.errors import SweepError
 
 
 def files() -> dict[str, Path]:

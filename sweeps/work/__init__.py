@@ -7,7 +7,7 @@ from typing import Any
 
 import psutil
 
-from sweeps.keys import Stage
+from sweeps.store.keys import Stage
 from sweeps.work.context import Context
 
 LARGE_BYTES = 3 << 29

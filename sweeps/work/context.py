@@ -6,7 +6,7 @@ from typing import Any
 
 from ace_ray.hardware import processor
 from ace_ray.shards import Rows, Shards
-from sweeps.store import Store
+from sweeps.store.store import Store
 
 Gather = Callable[[Callable[[Any], Any]], Any]
 

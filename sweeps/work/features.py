@@ -11,10 +11,10 @@ from ace_ray.recipe import Precision
 from ace_ray.shards import to_parquet
 from ace_ray.training import frozen
 from ace_ray.training.evaluating import batch_size_for, laid_out
-from ace_ray.training.speedups import sped_up
+from ace_ray.training.fast.speedups import sped_up
 from ace_ray.training.views import DRAWS
 from sweeps.stages import FACTS_FILE, Features, Train, shard_file
-from sweeps.store import Attempt
+from sweeps.store.store import Attempt
 from sweeps.work import nets
 from sweeps.work.context import Context
 

@@ -11,7 +11,7 @@ from ace_ray import measuring
 from ace_ray.measuring.speed import Trunks
 from ace_ray.training import Diverged, predict
 from sweeps.stages import PREDICTIONS_FILE, Evaluate, Time
-from sweeps.store import Attempt
+from sweeps.store.store import Attempt
 from sweeps.work import feeds, nets
 from sweeps.work.context import Context
 

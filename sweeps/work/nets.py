@@ -18,9 +18,9 @@ from ace_ray import measuring, shipping
 from ace_ray.recipe import Augment
 from ace_ray.training import History, Viewer
 from models import user_code
-from sweeps.keys import digest
 from sweeps.stages import MODEL_FILE, NET_FILE, Code, Net, Prune, Start, Train
-from sweeps.store import Attempt, Store
+from sweeps.store.keys import digest
+from sweeps.store.store import Attempt, Store
 from sweeps.work.context import Context
 
 _copies: dict[str, str] = {}

@@ -11,7 +11,7 @@ from ace_ray.training import frozen
 from models import user_code
 from sweeps.errors import BrokenModel, SweepError
 from sweeps.stages import MODEL_FILE, Inspect, Weights
-from sweeps.store import Attempt
+from sweeps.store.store import Attempt
 from sweeps.work import nets
 from sweeps.work.context import Context
 

@@ -15,7 +15,7 @@ from ace_ray.training import ImageFeed, Split
 from ace_ray.training.feeds import Batches, sample
 from models import user_code
 from sweeps.stages import RANKING_FILE, Prune, Score
-from sweeps.store import Attempt
+from sweeps.store.store import Attempt
 from sweeps.work import feeds, nets
 from sweeps.work.context import Context, Gather
 from sweeps.work.training import teach

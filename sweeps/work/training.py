@@ -14,7 +14,7 @@ from ace_ray.training import Feed, History, fit, frozen
 from ace_ray.training.feeds import CachedViews
 from ace_ray.training.state import State
 from sweeps.stages import Prune, Train
-from sweeps.store import Attempt
+from sweeps.store.store import Attempt
 from sweeps.work import feeds, nets
 from sweeps.work.context import Context
 

@@ -7,7 +7,7 @@ import typer
 from typer.testing import CliRunner
 
 from analysis.errors import AnalysisError
-from analysis.scores import read_scores
+from analysis.inputs.scores import read_scores
 from sweeps.commands.compare import compare
 
 DATA = Path(__file__).parent / "data"

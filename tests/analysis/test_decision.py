@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 from rich.console import Console
 
-from analysis.candidates import gather
-from analysis.digest import summarise
+from analysis.decision.candidates import gather
+from analysis.decision.findings import Findings
 from analysis.errors import AnalysisError
-from analysis.findings import Findings
-from analysis.latencies import read_latencies
+from analysis.inputs.latencies import read_latencies
 from analysis.records import Goal
+from analysis.report.digest import summarise
+from analysis.report.writing import write_results
 from analysis.study import Result, Study
-from analysis.writing import write_results
 from benchmarks.report_speed import MODELS, simulated_study
 
 

@@ -8,13 +8,13 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from analysis.candidates import gather
-from analysis.digest import summarise
+from analysis.decision.candidates import gather
+from analysis.decision.findings import Findings
 from analysis.errors import AnalysisError
-from analysis.findings import Findings
 from analysis.publish import choose_run, write_report
 from analysis.records import Goal
-from analysis.report import write_page
+from analysis.report.digest import summarise
+from analysis.report.page import write_page
 from analysis.study import Result, Study
 from analysis.tracking import Tracker
 from benchmarks.report_speed import MODELS, REPORT, record, simulated_study

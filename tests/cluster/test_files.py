@@ -7,11 +7,11 @@ import yaml
 from packaging.requirements import Requirement
 from ray.autoscaler._private.util import prepare_config, validate_config
 
-from sweeps.cluster.config import ClusterFile
-from sweeps.cluster.head import Head
 from sweeps.errors import SweepError
-from sweeps.launch.resources import Request, fit, startable
-from sweeps.spec import Resources
+from sweeps.execution.ray.resources import Request, fit, startable
+from sweeps.remote.config import ClusterFile
+from sweeps.remote.head import Head
+from sweeps.spec.schema import Resources
 
 CHECKOUT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())

@@ -7,12 +7,12 @@ from types import SimpleNamespace
 import pytest
 from typer.testing import CliRunner
 
-from sweeps import references
 from sweeps.cli import app
 from sweeps.errors import SweepError
 from sweeps.home import Home
-from sweeps.inventory import Inventory
-from sweeps.keys import Stage
+from sweeps.store import references
+from sweeps.store.cleanup import Inventory
+from sweeps.store.keys import Stage
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

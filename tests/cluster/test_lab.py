@@ -20,8 +20,8 @@ import requests
 import yaml
 from pyarrow import fs
 
-from sweeps.cluster.config import ClusterFile
-from sweeps.cluster.head import ask_the_launcher
+from sweeps.remote.config import ClusterFile
+from sweeps.remote.head import ask_the_launcher
 
 pytestmark = [
     pytest.mark.slow,

@@ -3,12 +3,12 @@ import shutil
 import pytest
 
 from ace_ray import images
-from sweeps.cluster import fetching, parcel
-from sweeps.cluster.config import ClusterFile, Settings
-from sweeps.cluster.head import Head
-from sweeps.entrants import entrants
-from sweeps.spec import Resources
-from sweeps.spec_file import load
+from sweeps.planning.variants import entrants
+from sweeps.remote import fetching, parcel
+from sweeps.remote.config import ClusterFile, Settings
+from sweeps.remote.head import Head
+from sweeps.spec.loading import load
+from sweeps.spec.schema import Resources
 
 SWEEP = """
 data: {source: photos, size: 8, per_class: 5, group: '/(\\d)'}

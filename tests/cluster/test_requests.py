@@ -1,9 +1,9 @@
 import pytest
 
 from sweeps.errors import SweepError
-from sweeps.launch import resources
-from sweeps.launch.resources import Request, fit, startable
-from sweeps.spec import Resources
+from sweeps.execution.ray import resources
+from sweeps.execution.ray.resources import Request, fit, startable
+from sweeps.spec.schema import Resources
 
 HEAD, ONE_CARD, FOUR_CARDS = (Request(cpus=c, gpus=g) for c, g in ((4, 0), (8, 1), (24, 4)))
 

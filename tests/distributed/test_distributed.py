@@ -16,7 +16,7 @@ from ace_ray import pruning
 from ace_ray.distributed.aggregator import Aggregator, gather, start_aggregator
 from ace_ray.distributed.datasets import Streamed
 from ace_ray.shards import to_parquet
-from sweeps.launch.session import session
+from sweeps.execution.ray.session import session
 
 
 @pytest.fixture(scope="module")

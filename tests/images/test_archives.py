@@ -11,7 +11,7 @@ import pytest
 
 from ace_ray import images
 from ace_ray.errors import InputError
-from ace_ray.images import cache as cache_module
+from ace_ray.images.io import cache as cache_module
 
 
 def archive(path, files):

@@ -14,7 +14,7 @@ import scipy.io
 
 from ace_ray import images
 from ace_ray.errors import InputError
-from ace_ray.images import cifar
+from ace_ray.images.datasets import cifar
 
 BATCHES = [*(f"data_batch_{number}" for number in range(1, 6)), "test_batch"]
 PLANES = np.random.default_rng(0).integers(0, 256, (6, 10, 3072), dtype=np.uint8)

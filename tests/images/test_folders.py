@@ -7,7 +7,7 @@ import pytest
 
 from ace_ray import images
 from ace_ray.errors import InputError
-from ace_ray.images import cache as cache_module
+from ace_ray.images.io import cache as cache_module
 
 RENAMINGS = {
     "split names": lambda p: p.replace("train/", "Train/").replace("val/", "validation/"),

@@ -7,7 +7,7 @@ import scipy.io
 
 from ace_ray import images
 from ace_ray.errors import InputError
-from ace_ray.images.imagenet import SYNSETS
+from ace_ray.images.datasets.imagenet import SYNSETS
 
 ALL = [*SYNSETS, "n01698640"]  # With one class that is not ours.
 DEVKIT_ORDER = ALL[::-1]

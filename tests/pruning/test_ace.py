@@ -8,8 +8,9 @@ import pytest
 import torch
 from torch import nn
 
-from ace_ray.pruning import Ranking, ace, prune, rank
-from ace_ray.pruning.observations import average_causal_effect
+from ace_ray.pruning import Ranking, prune, rank
+from ace_ray.pruning.criteria import ace
+from ace_ray.pruning.criteria.observations import average_causal_effect
 from ace_ray.pruning.statistics import Carried, merge
 from tests.pruning import nets
 

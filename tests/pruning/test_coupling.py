@@ -8,8 +8,8 @@ from torch import nn
 
 from ace_ray.errors import InputError
 from ace_ray.pruning import find_targets, prune, restore
-from ace_ray.pruning.coupling import couple, masked_output
-from ace_ray.pruning.surgery import cut
+from ace_ray.pruning.graph.coupling import couple, masked_output
+from ace_ray.pruning.graph.surgery import cut
 from tests.pruning import nets
 
 IMAGES = torch.randn(4, 3, nets.SIZE, nets.SIZE, generator=torch.Generator().manual_seed(0))
@@ -137,5 +137,5 @@ def test_layers_are_chosen_by_kind_or_by_name():
     assert find_targets(nets.plain(), IMAGES, "conv").prunable == ["0.0", "2.0"]
     assert find_targets(nets.Residual(), IMAGES, ["b.0"]).prunable == ["stem.0", "b.0"]
     assert find_targets(nets.Residual(), IMAGES, "dense").prunable == []
-    with pytest.raises(InputError, match=r"Did you mean 'stem\.0'"):
+    with pytest.raises(InputError, match=r"Did you mean stem\.0"):
         find_targets(nets.Residual(), IMAGES, ["stem"])

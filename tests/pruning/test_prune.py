@@ -10,8 +10,8 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from ace_ray.errors import InputError
 from ace_ray.pruning import prune, rank, remove
+from ace_ray.pruning.criteria.peers import IMPORTANCES
 from ace_ray.pruning.names import CRITERIA
-from ace_ray.pruning.peers import IMPORTANCES
 from tests.pruning import nets
 
 IMAGES = torch.randn(4, 3, nets.SIZE, nets.SIZE, generator=torch.Generator().manual_seed(0))
@@ -144,7 +144,7 @@ def test_inside_inference_mode_and_with_images_of_several_sizes():
         ({"ratio": None, "budget": {"flops": 0.5}}, "must be like"),
         ({"ratio": None, "budget": {"macs": 50}}, "share kept"),
         ({"ratio": None, "budget": {"macs": 0.5}, "layers": "dense"}, "out of reach"),
-        ({"criterion": "ace_do"}, "Did you mean 'ace-do'"),
+        ({"criterion": "ace_do"}, "Did you mean ace-do"),
         ({"criterion": lambda layer: layer.weight}, "one finite score"),
         ({"layers": "linear"}, "all, dense, conv"),
         ({"layers": ["7"]}, "model's output"),

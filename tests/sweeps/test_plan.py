@@ -10,13 +10,13 @@ from PIL import Image
 from rich.console import Console
 
 from ace_ray.images import decode_entries
-from sweeps import runner
+from sweeps.execution import runner
+from sweeps.execution.progress import Progress
 from sweeps.home import Home
-from sweeps.keys import digest
 from sweeps.ledger import Ledger
-from sweeps.progress import Progress
-from sweeps.spec_file import load
+from sweeps.spec.loading import load
 from sweeps.stages import FACTS_FILE
+from sweeps.store.keys import digest
 from sweeps.work import perform
 from sweeps.work.context import Context
 

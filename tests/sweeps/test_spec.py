@@ -9,8 +9,8 @@ import yaml
 
 from sweeps import ready
 from sweeps.errors import SweepError
-from sweeps.spec import Spec
-from sweeps.spec_file import load, to_yaml
+from sweeps.spec.loading import load, to_yaml
+from sweeps.spec.schema import Spec
 
 CLEAN = """\
 name: beetles
@@ -132,7 +132,7 @@ def test_the_shipped_schema_is_current_and_refuses_unknown_keys():
 
 def test_a_spec_is_checked_without_heavy_imports():
     code = (
-        "import sys, sweeps.cli, sweeps.spec_file as f; f.load('both-papers');"
+        "import sys, sweeps.cli, sweeps.spec.loading as f; f.load('both-papers');"
         "print({'torch', 'ray', 'mlflow', 'pandas', 'numpy'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from sweeps.errors import SweepError
-from sweeps.keys import Stage
-from sweeps.store import Damaged, Store
+from sweeps.store.keys import Stage
+from sweeps.store.store import Damaged, Store
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -19,8 +19,8 @@ from ace_ray.training import (
     predict,
     wide_layers,
 )
-from ace_ray.training.small_maps import trimmed
-from ace_ray.training.speedups import sped_up
+from ace_ray.training.fast.small_maps import trimmed
+from ace_ray.training.fast.speedups import sped_up
 
 DEVICES = [
     "cpu",

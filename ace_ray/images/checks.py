@@ -1,0 +1,73 @@
+"""What is wrong with a set of decoded images, said before any training."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ace_ray.errors import InputError
+from ace_ray.images.splits import leaking
+from ace_ray.wording import count, some
+
+HEAVY_IMBALANCE = 5  # The largest class over the smallest.
+_BROKEN_SHOWN = 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageFindings:
+    notes: list[str]
+    skipped: dict[str, str]  # Each broken image's name, and its cause.
+
+
+def check(index: pd.DataFrame, classes: Sequence[str], *, skip_broken: bool) -> ImageFindings:
+    """Refuses broken images unless told to skip them, and reports what could bias a result."""
+    is_broken = index["error"] != ""
+    skipped = dict(zip(index["name"][is_broken], index["error"][is_broken], strict=True))
+    if skipped and not skip_broken:
+        lines = some((f"\n  {name}: {why}" for name, why in skipped.items()), _BROKEN_SHOWN)
+        raise InputError(
+            f"{count(len(skipped), 'image')} cannot be read:{lines}\n"
+            "Repair or remove such files, or set data.skip_broken: true to go on without them."
+        )
+    sound = index[~is_broken]
+    notes = [f"Skipped {count(len(skipped), 'broken image')}: {some(skipped)}."] if skipped else []
+    notes += [*_copies(sound), *_leaks(sound), *_balance(sound, classes)]
+    return ImageFindings(notes=notes, skipped=skipped)
+
+
+def _copies(index: pd.DataFrame) -> Iterator[str]:
+    copies = index[index["pixel_digest"].duplicated(keep=False)]
+    for column, least, what in [
+        ("label", 1, "Duplicates, which never land in different splits"),
+        ("split", 2, "Duplicates shared by the source's own splits"),
+        ("label", 2, "Duplicates with two labels, of which one must be wrong"),
+    ]:
+        found = copies[copies.groupby("pixel_digest")[column].transform("nunique") >= least]
+        if len(found):
+            names = found.groupby("pixel_digest", sort=False)["name"].agg(list)
+            examples = some((" = ".join(same[:3]) for same in names), 3)
+            yield f"{what}: {count(len(names), 'picture')} in {len(found):,} files ({examples})."
+
+
+def _leaks(index: pd.DataFrame) -> Iterator[str]:
+    for split, names in index[leaking(index)].groupby("split")["name"]:
+        yield (
+            f"The source's {split} split has {count(len(names), 'image')} whose picture or group "
+            f"is also in another split. Unless data.split is set, {split} does without: "
+            f"{some(names)}."
+        )
+
+
+def _balance(index: pd.DataFrame, classes: Sequence[str]) -> Iterator[str]:
+    sizes = np.bincount(index["label"], minlength=len(classes))
+    largest, smallest = classes[int(sizes.argmax())], classes[int(sizes.argmin())]
+    if sizes.max() >= HEAVY_IMBALANCE * sizes.min() > 0:
+        yield (
+            f"Heavy imbalance: {largest} has {count(sizes.max(), 'image')} and "
+            f"{smallest} has {sizes.min():,}. Always answering the largest class "
+            f"scores {sizes.max() / sizes.sum():.0%}, so look at balanced accuracy."
+        )
+    for split, labels in index[index["split"] != ""].groupby("split")["label"]:
+        if absent := sorted(set(range(len(classes))) - set(labels)):
+            yield f"The source's {split} split has no image of {some(classes[c] for c in absent)}."

@@ -1,0 +1,1 @@
+"""Files and bytes: listing, archives, formats, and the cache of digests."""

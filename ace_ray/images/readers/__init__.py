@@ -1,0 +1,1 @@
+"""Where a source's labels come from: folder names, label files or Parquet."""

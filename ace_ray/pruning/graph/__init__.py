@@ -1,0 +1,1 @@
+"""Which units of a model belong together, and how to cut them out."""

@@ -1,0 +1,88 @@
+"""Cuts units out of a model's tensors, and rebuilds a cut model from its state dict."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from copy import deepcopy
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from ace_ray.errors import InputError
+from ace_ray.pruning.graph.indexing import PREFIX, rewrite
+from ace_ray.pruning.graph.units import UnitMap
+
+Keep = NDArray[np.bool_]
+"""For each unit of a map, whether it stays."""
+
+
+def cut(model: nn.Module, unit_map: UnitMap, keep: Keep) -> nn.Module:
+    """A copy of the traced `model` with only the units to `keep`."""
+    model = deepcopy(model)
+    tensors = model.state_dict(keep_vars=True)
+    # A grouped weight is cut on axis 1 while it still has all of its rows.
+    for (key, axis), ids in sorted(unit_map.slices.items(), key=lambda item: -item[0][1]):
+        if not keep[ids].all():
+            tensors[key].data = _take(tensors[key].data, axis, keep[ids])
+    for key, ids in unit_map.selections.items():
+        stays = torch.from_numpy(keep[ids]).to(tensors[key].device)
+        index = tensors[key]
+        tensors[key].data = (stays.cumsum(0) - 1)[index[stays[index]]]
+    _update_widths(model)
+    return model
+
+
+def restore(skeleton: nn.Module, state_dict: Mapping[str, Tensor]) -> nn.Module:
+    """Reshapes a freshly built architecture to a pruned model's `state_dict`, and loads it.
+
+    Use the returned module: `skeleton` is consumed.
+    """
+    present = skeleton.state_dict().keys()
+    device = next(skeleton.parameters(), torch.empty(0)).device
+    lookups: dict[str, dict[str, Tensor]] = defaultdict(dict)
+    for key, index in state_dict.items():
+        owner, _, name = key.rpartition(".")
+        if name.startswith(PREFIX) and key not in present:
+            lookups[owner][name.removeprefix(PREFIX)] = index.to(device, copy=True)
+    try:
+        for owner, indices in lookups.items():
+            skeleton = rewrite(skeleton, owner, indices)
+        for key, tensor in skeleton.state_dict(keep_vars=True).items():
+            if key in state_dict and tensor.shape != state_dict[key].shape:
+                tensor.grad, tensor.data = None, tensor.new_empty(state_dict[key].shape)
+        _update_widths(skeleton)
+        skeleton.load_state_dict(state_dict)
+    except (AttributeError, RuntimeError) as error:
+        raise InputError(f"These weights belong to another architecture. {error}") from error
+    return skeleton
+
+
+def _take(tensor: Tensor, axis: int, stays: Keep) -> Tensor:
+    """`stays` is longer than the axis for the inputs of a grouped convolution."""
+    masks = torch.from_numpy(stays).to(tensor.device).view(-1, tensor.shape[axis])
+    parts = zip(tensor.chunk(len(masks)), masks, strict=True)
+    return torch.cat([part.index_select(axis, mask.nonzero()[:, 0]) for part, mask in parts])
+
+
+def _update_widths(model: nn.Module) -> None:
+    """Makes each module's attributes agree with its tensors."""
+    for module in model.modules():
+        match module:
+            case nn.Linear():
+                module.out_features, module.in_features = module.weight.shape
+            case nn.Conv1d() | nn.Conv2d() | nn.Conv3d():
+                outputs, inputs = module.weight.shape[:2]
+                if module.groups == module.in_channels > 1:
+                    module.groups = max(1, outputs * module.groups // module.out_channels)
+                module.out_channels, module.in_channels = outputs, inputs * module.groups
+            case nn.modules.batchnorm._NormBase():
+                per_channel = module.weight if module.affine else module.running_mean
+                if per_channel is not None:
+                    module.num_features = len(per_channel)
+            case nn.GroupNorm(affine=True):
+                module.num_channels = len(module.weight)
+            case nn.LayerNorm(elementwise_affine=True):
+                module.normalized_shape = tuple(module.weight.shape)
+            case nn.PReLU():
+                module.num_parameters = len(module.weight)

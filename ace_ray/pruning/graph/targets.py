@@ -1,0 +1,69 @@
+"""Which layers a request for "all", "dense", "conv" or a list of names comes to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+
+from ace_ray.errors import InputError
+from ace_ray.pruning.graph.calls import layers_of
+from ace_ray.pruning.graph.coupling import Coupling, Group, couple
+from ace_ray.pruning.names import LAYER_KINDS
+from ace_ray.wording import suggestion
+
+Layers = str | Sequence[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Targets:
+    prunable: list[str]
+    """The layers that lose units, with those that are coupled to them, in the order of running."""
+    skipped: dict[str, str]
+    """Layers of the kind asked for that keep all their units, each with the reason."""
+
+
+def find_targets(model: nn.Module, example: Tensor, layers: Layers = "all") -> Targets:
+    """`example` is a batch of inputs. Nothing to prune is not an error."""
+    coupling = couple(model, example)
+    return targets_of(coupling, choose(coupling, layers), layers)
+
+
+def targets_of(coupling: Coupling, groups: list[Group], layers: Layers) -> Targets:
+    chosen = {name for group in groups for name in group.layers}
+    skipped = {
+        name: _reason(coupling, name)
+        for name, layer in layers_of(coupling.model).items()
+        if name not in chosen and layers in ("all", _kind(layer))
+    }
+    return Targets(prunable=[n for n in coupling.unit_map.outputs if n in chosen], skipped=skipped)
+
+
+def choose(coupling: Coupling, layers: Layers) -> list[Group]:
+    known = layers_of(coupling.model)
+    if isinstance(layers, str):
+        if layers not in LAYER_KINDS:
+            raise InputError(
+                f"layers must be all, dense, conv or a list of module names, not {layers!r}."
+            )
+        return [g for g in coupling.groups if layers in ("all", _kind(known[g.layers[0]]))]
+    prunable = [name for group in coupling.groups for name in group.layers]
+    for name in layers:
+        if name not in known:
+            raise InputError(
+                f"The model has no convolution or dense layer {name!r}. "
+                + suggestion(str(name), prunable or known)
+            )
+        if name not in prunable:
+            raise InputError(f"Layer {name!r} cannot be pruned: {_reason(coupling, name)}.")
+    return [group for group in coupling.groups if set(group.layers) & set(layers)]
+
+
+def _kind(layer: nn.Module) -> str:
+    return "dense" if isinstance(layer, nn.Linear) else "conv"
+
+
+def _reason(coupling: Coupling, name: str) -> str:
+    for group in coupling.groups:
+        if name in group.layers:
+            return f"its units are those of {group.layers[0]}, a layer of the other kind"
+    return coupling.reasons.get(name, "is never run, or not with its stored weight")

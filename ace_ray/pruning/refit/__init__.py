@@ -1,0 +1,1 @@
+"""Repairing a pruned model by least squares."""

@@ -1,0 +1,9 @@
+from .card import Card as Card
+from .exporting import export as export
+from .predicting import Prediction as Prediction
+from .predicting import Unreadable as Unreadable
+from .predicting import predict as predict
+from .saving import from_bytes as from_bytes
+from .saving import load as load
+from .saving import save as save
+from .saving import to_bytes as to_bytes

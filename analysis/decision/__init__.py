@@ -1,0 +1,1 @@
+"""From a sweep's records to its candidates, their costs and a recommendation."""

@@ -1,0 +1,1 @@
+"""Tables that users bring: scores to compare, and latencies from their own device."""

@@ -1,0 +1,1 @@
+"""Running a plan: on Ray and beside it, with progress and records."""

@@ -1,0 +1,1 @@
+"""From a spec and the store to the stages of a sweep."""

@@ -1,0 +1,1 @@
+"""What has been computed, under content keys, and which sweeps refer to it."""

@@ -1,0 +1,231 @@
+"""The store: what has been computed, under its content key, at any pyarrow.fs location.
+
+A stage writes into a fresh attempt folder and publishes its manifest last. So a reader sees a
+whole output or none, whoever is killed when, and two writers of one key do no harm.
+"""
+
+import hashlib
+import json
+import platform
+import shutil
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from functools import cache, partial
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from pyarrow import fs
+
+from sweeps.errors import SweepError
+from sweeps.store.keys import Stage, digest
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+CHECKPOINTS = ("checkpoint", "checkpoint-before")  # the second, in case the first is damaged
+LIBRARIES = ("ace-ray", "torch", "torchvision", "torch-pruning", "ray", "numpy", "pillow")
+SEAL_BYTES = 32
+
+File = dict[str, Any]  # its size and sha256
+
+
+class Damaged(OSError):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    format: int = FORMAT
+    settings: dict[str, Any]
+    attempt: str  # the folder of its files, from the store's root
+    files: dict[str, File]
+    result: dict[str, Any]
+    parents: dict[str, str]  # key: output digest
+    versions: dict[str, str]
+    hardware: str
+    node: str
+
+    @property
+    def digest(self) -> str:
+        return digest(self.files)
+
+
+class Store:
+    def __init__(self, location: str) -> None:
+        self.uri = location.rstrip("/") if "://" in location else _local_uri(location)
+        self.local = self.uri.startswith("file://")
+        try:
+            self.fs, self.root = fs.FileSystem.from_uri(self.uri)
+        except (pa.ArrowException, OSError) as error:
+            raise SweepError(f"cannot open the store {location}: {error}") from error
+        self._found: dict[str, Manifest] = {}
+        self._absent: set[str] | None = None
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return Store, (self.uri,)
+
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        """Within it a missing stage is looked for only once, since each look may be a request."""
+        self._absent = set()
+        try:
+            yield
+        finally:
+            self._absent = None
+
+    def find(self, stage: Stage) -> Manifest | None:
+        """The stage's manifest, if its files are whole and it was made from today's parents."""
+        if self._absent and stage.key in self._absent:
+            return None
+        manifest = self._found.get(stage.key) or self._load(stage)
+        if manifest is None:
+            if self._absent is not None:
+                self._absent.add(stage.key)
+            return None
+        self._found[stage.key] = manifest
+        for parent in stage.parents:
+            made = self.find(parent)
+            if made and made.digest != manifest.parents[parent.key]:
+                del self._found[stage.key]
+                return None
+        return manifest
+
+    def __getitem__(self, stage: Stage) -> Manifest:
+        if (manifest := self.find(stage)) is None:
+            raise Damaged(f"{stage.folder} is missing from the store {self.uri}")
+        return manifest
+
+    def read(self, stage: Stage, name: str) -> bytes:
+        return self.loader(stage, name)()
+
+    def loader(self, stage: Stage, name: str) -> Callable[[], bytes]:
+        """Reads one file of a stage, in any process."""
+        manifest = self[stage]
+        path = f"{manifest.attempt}/{name}"
+        return partial(self._verified, path, manifest.files[name]["sha256"], stage.folder)
+
+    def _verified(self, path: str, sha256: str, folder: str) -> bytes:
+        data = self.get(path)
+        if hashlib.sha256(data).hexdigest() != sha256:
+            self.delete(f"{folder}/{MANIFEST}")
+            raise Damaged(f"{path} is damaged; running again remakes it")
+        return data
+
+    def uri_of(self, stage: Stage, name: str = "") -> str:
+        base, mark, query = self.uri.partition("?")
+        return f"{base}/{self[stage].attempt}/{name}{mark}{query}"
+
+    def attempt(self, stage: Stage) -> "Attempt":
+        return Attempt(self, stage, f"{stage.folder}/{uuid.uuid4().hex[:12]}")
+
+    def save_checkpoint(self, stage: Stage, file: Path) -> None:
+        last, before = (f"{stage.folder}/{name}" for name in CHECKPOINTS)
+        seal = self._seal(stage, file)
+        with suppress(OSError):  # there may be none, and S3 moves no file of over 5 GB
+            self.fs.move(f"{self.root}/{last}", f"{self.root}/{before}")
+        with pa.memory_map(str(file)) as mapped:
+            self.publish(last, seal, mapped.read_buffer())
+
+    def fetch_checkpoint(self, stage: Stage, file: Path) -> bool:
+        """Copies the newest checkpoint that is whole and from today's parents, if there is one."""
+        for path in (f"{stage.folder}/{name}" for name in CHECKPOINTS):
+            with suppress(FileNotFoundError):
+                with self._open(path) as stream, file.open("wb") as copy:
+                    seal = stream.read(SEAL_BYTES)
+                    shutil.copyfileobj(stream, copy, 1 << 24)
+                if seal == self._seal(stage, file):
+                    return True
+                self.delete(path)  # or it would next take the place of a whole one
+        return False
+
+    def _seal(self, stage: Stage, file: Path) -> bytes:
+        with file.open("rb") as stream:
+            seal = hashlib.file_digest(stream, "sha256")
+        seal.update(digest([self[parent].digest for parent in stage.parents]).encode())
+        return seal.digest()
+
+    def _open(self, path: str) -> pa.NativeFile:
+        return self.fs.open_input_stream(f"{self.root}/{path}", compression=None)
+
+    def get(self, path: str) -> bytes:
+        with self._open(path) as stream:
+            return stream.read()
+
+    def put(self, path: str, *parts: bytes | pa.Buffer) -> None:
+        if self.local:
+            self.fs.create_dir(f"{self.root}/{path}".rpartition("/")[0])
+        with self.fs.open_output_stream(f"{self.root}/{path}", compression=None) as stream:
+            for part in parts:
+                stream.write(part)
+
+    def publish(self, path: str, *parts: bytes | pa.Buffer) -> None:
+        """Write so that no reader sees a part. An object store's writes already work so."""
+        if not self.local:
+            return self.put(path, *parts)
+        draft = f"{path}.{uuid.uuid4().hex[:12]}"
+        try:
+            self.put(draft, *parts)
+            self.fs.move(f"{self.root}/{draft}", f"{self.root}/{path}")
+        finally:
+            self.delete(draft)
+
+    def delete(self, path: str) -> None:
+        with suppress(FileNotFoundError):
+            self.fs.delete_file(f"{self.root}/{path}")
+
+    def _load(self, stage: Stage) -> Manifest | None:
+        try:
+            stored = json.loads(self.get(f"{stage.folder}/{MANIFEST}"))
+        except (FileNotFoundError, ValueError):
+            return None
+        if stored["format"] > FORMAT:
+            raise SweepError(f"{self.uri} was written by a newer ace-ray: upgrade this one")
+        manifest = Manifest(**stored)
+        paths = [f"{self.root}/{manifest.attempt}/{name}" for name in manifest.files]
+        sizes = [info.size for info in self.fs.get_file_info(paths)]
+        return manifest if sizes == [file["size"] for file in manifest.files.values()] else None
+
+
+@dataclass
+class Attempt:
+    store: Store
+    stage: Stage
+    folder: str
+    files: dict[str, File] = field(default_factory=dict)
+
+    def write(self, name: str, data: bytes | pa.Buffer) -> File:
+        self.store.put(f"{self.folder}/{name}", data)
+        self.files[name] = {"size": len(data), "sha256": hashlib.sha256(data).hexdigest()}
+        return self.files[name]
+
+    def commit(self, result: dict[str, Any], hardware: str = "") -> None:
+        manifest = Manifest(
+            settings=self.stage.settings,
+            attempt=self.folder,
+            files=self.files,
+            result=result,
+            parents={parent.key: self.store[parent].digest for parent in self.stage.parents},
+            versions=_versions(),
+            hardware=hardware,
+            node=platform.node(),
+        )
+        text = json.dumps(asdict(manifest), indent=1)
+        self.store.publish(f"{self.stage.folder}/{MANIFEST}", text.encode())
+        for name in CHECKPOINTS:
+            self.store.delete(f"{self.stage.folder}/{name}")
+
+
+def _local_uri(path: str) -> str:
+    return Path(path).expanduser().resolve().as_uri()
+
+
+@cache
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for library in LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[library] = metadata.version(library)
+    return versions

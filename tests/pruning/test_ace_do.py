@@ -1,0 +1,130 @@
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from ace_ray.pruning import prune
+from ace_ray.pruning.criteria import curvature
+from ace_ray.pruning.criteria.ace_do import View, removal_effects
+from ace_ray.pruning.graph.calls import Intercept
+from ace_ray.pruning.refit import layerwise as refit
+from ace_ray.pruning.refit.regression import regress
+from ace_ray.pruning.refit.stepping import survey
+from tests.pruning import nets
+
+
+def error(small, model, images=None):
+    """The squared error in the logits, as a share of their variance over images."""
+    images = torch.randn(256, 3, nets.SIZE, nets.SIZE) if images is None else images
+    with torch.no_grad():
+        return float((small(images) - model(images)).square().mean() / model(images).var(0).mean())
+
+
+@pytest.mark.parametrize("width", [1, 3])
+def test_each_effect_is_the_error_that_least_squares_leaves(width):
+    units = 40
+    inputs = (
+        torch.randn(400, units * width).double()
+        @ torch.randn(units * width, units * width).double()
+    )
+    weight = torch.randn(units * width, 7).double()
+    view = View(
+        units=np.arange(units), inverse=(inputs.T @ inputs).inverse().contiguous(), weight=weight
+    )
+    effects = removal_effects([view], units)
+
+    def left(kept):
+        columns = inputs[:, kept.repeat(width)]
+        fitted = columns @ torch.linalg.lstsq(columns, inputs @ weight).solution
+        return float((fitted - inputs @ weight).square().sum())
+
+    for effect in np.sort(effects)[:-1:6]:
+        assert left(effects > effect) == pytest.approx(effect, rel=1e-5)
+    assert effects.min() == pytest.approx(min(left(np.arange(units) != u) for u in range(units)))
+
+
+def test_dead_and_identical_units_go_for_nothing():
+    model = nets.mlp(24)
+    with torch.no_grad():
+        model[1].weight[8:16], model[1].bias[8:16] = model[1].weight[:8], model[1].bias[:8]
+        model[1].weight[16:] *= 9
+        model[1].bias[16:] = -1e3
+    batches = nets.batches(256)
+    assert error(prune(model, batches, ratio=2 / 3), model) < 1e-3
+    assert error(prune(model, batches, ratio=2 / 3, criterion="magnitude", refit=True), model) > 0.5
+
+
+@pytest.mark.parametrize("build", nets.COUPLED)
+def test_the_refit_lowers_the_error_on_other_images_and_adds_no_parameter(build):
+    model, batches = nets.lively(build()), nets.batches(256, 64)
+    plain, repaired = (
+        prune(model, batches, ratio=0.3, criterion="magnitude", refit=on) for on in (False, True)
+    )
+    assert error(repaired, model) < error(plain, model)
+    assert nets.parameters(repaired) == nets.parameters(plain)
+
+
+@pytest.mark.parametrize("images", [1, 3, 20])
+def test_fewer_images_than_inputs(images):
+    model = nets.lively(nets.plain())
+    assert np.isfinite(error(prune(model, nets.batches(images), ratio=0.5), model))
+
+
+def test_a_layer_that_is_dead_altogether():
+    model = nets.mlp(8, 8)
+    nn.init.constant_(model[1].bias, -1e3)
+    images = torch.randn(4, 3, nets.SIZE, nets.SIZE)
+    torch.testing.assert_close(prune(model, nets.batches(), ratio=0.5)(images), model(images))
+
+
+def test_wide_layers_and_little_memory(monkeypatch):
+    model, batches = nets.lively(nets.plain()), nets.batches(600, 100)
+    unrepaired = error(prune(model, batches, ratio=0.5, criterion="magnitude"), model)
+    monkeypatch.setattr(curvature, "WIDEST", 100)
+    monkeypatch.setattr(curvature, "BLOCK", 50)
+    monkeypatch.setattr(refit, "WIDEST", 300)
+    monkeypatch.setattr(refit, "MEMORY", 2**21)
+    assert error(prune(model, batches, ratio=0.5), model) < 0.7 * unrepaired
+
+
+def test_the_result_does_not_depend_on_the_order_of_batches():
+    model, batches = nets.lively(nets.Residual()), nets.batches(64)
+    forwards, backwards = (prune(model, b, ratio=0.5) for b in (batches, batches[::-1]))
+    torch.testing.assert_close(forwards.state_dict(), backwards.state_dict())
+
+
+@pytest.mark.parametrize("rows", [30, 300])
+def test_regression_recovers_a_map_of_low_rank_inputs(rows):
+    basis, truth = torch.randn(10, 60), torch.randn(60, 4)
+    inputs, fresh = torch.randn(rows, 10) @ basis, torch.randn(20, 10) @ basis
+    found = regress(inputs[None], (inputs @ truth)[None], held_out=rows // 5)[0]
+    torch.testing.assert_close(fresh @ found, fresh @ truth, atol=0.05, rtol=0.01)
+
+
+@pytest.mark.parametrize("count", [5, 1000])
+def test_patches_times_weights_are_the_layers_output(count):
+    model, seeds, checked = nets.odd_geometry(), torch.arange(3), []
+
+    def check(call):
+        product = call.rows(seeds, count) @ call.weight.flatten(1).T + call.bias
+        torch.testing.assert_close(product, call.rows(seeds, count, call.run()))
+        checked.append(call.name)
+        return call.run()
+
+    with Intercept(model, check):
+        model(torch.randn(3, 3, nets.SIZE, nets.SIZE))
+    assert checked == ["0", "2", "5", "7"]
+
+
+def test_the_survey_finds_batchnorms_and_shortcuts():
+    model = nets.lively(nets.Residual())
+    stops = {stop.name: stop for stop in survey(model, nets.batches()[0][0])}
+    assert [stops[name].norm for name in ("a.0", "b.0", "head.2")] == [model.a[1], model.b[1], None]
+    assert [name for name, stop in stops.items() if stop.shortcut is not None] == ["b.0"]
+
+
+def test_turning_a_narrow_dense_layer_beats_least_squares_alone(monkeypatch):
+    model, batches = nets.mlp(64), nets.batches(2048, 256)
+    turned = error(prune(model, batches, ratio=0.9), model)
+    monkeypatch.setattr(refit, "worth_turning", lambda *_: False)
+    assert turned < 0.7 * error(prune(model, batches, ratio=0.9), model)
