@@ -18,7 +18,7 @@ from ace_ray.pruning.graph.coupling import Coupling, Group, couple
 from ace_ray.pruning.graph.surgery import Keep, cut
 from ace_ray.pruning.graph.targets import Layers, choose, find_targets
 from ace_ray.pruning.graph.units import Ids
-from ace_ray.pruning.names import BUDGETS
+from ace_ray.pruning.names import BUDGETS, refits_by_default
 from ace_ray.pruning.ranking import Ranking, Scores
 from ace_ray.pruning.refit import layerwise
 from ace_ray.running import Batches, evaluating, first_images
@@ -114,7 +114,7 @@ def remove(
         return Pruned(model=pruned, removed=removed)
     _fill_empty_paths(keep, coupling, orders, scores)
     pruned = cut(coupling.model, unit_map, keep)
-    if (ranking.criterion == "ace-do" if refit is None else refit) and not keep.all():
+    if (refits_by_default(ranking.criterion) if refit is None else refit) and not keep.all():
         layerwise.refit(pruned, coupling.model, unit_map, keep, batches)
     chosen = sum(group.cells.size for group in groups)
     return Pruned(model=pruned, removed=float((~keep).sum() / max(chosen, 1)))

@@ -12,3 +12,8 @@ CRITERIA = (
 )
 LAYER_KINDS = ("all", "dense", "conv")
 BUDGETS = ("macs", "params")
+
+
+def refits_by_default(criterion: object) -> bool:
+    """`ace-do` scores units by what a refit cannot repair, so the two belong together."""
+    return criterion == "ace-do"
