@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -63,6 +63,9 @@ class Reading:
     source: str
     cache: Path
     group: str | None
+    label: str | None = None
+    layout: str | None = None
+    known_classes: Sequence[str] = ()
     notes: list[str] = field(default_factory=list)
 
 
@@ -85,7 +88,7 @@ def read_surveyed(files: list[File]) -> Iterator[tuple[int, bytes]]:
 def assemble(samples: list[Sample], reading: Reading, per_class: int | None) -> Catalogue:
     spelling = class_names(Counter((s.label, s.split) for s in samples), reading.notes)
     classes = sorted(set(spelling.values()))
-    if len(classes) < 2:
+    if len(classes) < (1 if reading.known_classes else 2):
         found = f"only one class, {classes[0]}" if classes else "no labelled images"
         raise InputError(f"{reading.source} holds {found}. A classifier needs two classes or more.")
     positions = {name: position for position, name in enumerate(classes)}

@@ -10,7 +10,7 @@ from ace_ray.images.datasets.digits import list_digits
 from ace_ray.images.datasets.imagenet import read_imagenet50
 from ace_ray.images.io.archives import is_archive, list_archive
 from ace_ray.images.io.files import File, list_folder, locate, look_up
-from ace_ray.images.io.formats import has_image_suffix
+from ace_ray.images.io.formats import has_image_suffix, is_image, refuse_unreadable
 from ace_ray.images.packing import INDEX, read_pack
 from ace_ray.images.readers.folders import NoClassFolders, read_class_folders, split_in
 from ace_ray.images.readers.label_files import is_manifest, read_manifest
@@ -20,19 +20,43 @@ from ace_ray.wording import some
 
 
 def survey(
-    source: str, cache: Path, *, group: str | None = None, per_class: int | None = None
+    source: str,
+    cache: Path,
+    *,
+    group: str | None = None,
+    per_class: int | None = None,
+    label: str | None = None,
+    layout: str | None = None,
+    known_classes: Sequence[str] = (),
 ) -> Catalogue:
     """Lists a source's images and labels. It decodes nothing, and writes only under `cache`.
 
     `source` is a path, a pyarrow.fs URI, digits, cifar10 or imagenet50:PATH. `group` is a column
     of a table, or else a regular expression on an image's path. `per_class` keeps a fixed subset
-    of at most that many images in each class.
+    of at most that many images in each class. `label` names a table's column of labels, and
+    `layout` says what each level of folders means. `known_classes` are those of a model that is to
+    be scored on the source, which may then hold a single class.
     """
-    reading = Reading(source=source, cache=cache.absolute(), group=group)
+    reading = Reading(
+        source=source,
+        cache=cache.absolute(),
+        group=group,
+        label=label,
+        layout=layout,
+        known_classes=known_classes,
+    )
     try:
         return assemble(_read(source, reading), reading, per_class)
     except OSError as error:
         raise InputError(f"{source} cannot be read: {error}") from error
+
+
+def image_files(folder: str | Path) -> list[Path]:
+    """The images at any depth of a local folder, sorted, without the files that a survey skips."""
+    files = list_folder("", str(folder))
+    found = list(filter(is_image, files))
+    refuse_unreadable(files, found)
+    return sorted(Path(folder, file.path) for file in found)
 
 
 def _read(source: str, reading: Reading) -> list[Sample]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import median
 
 from analysis.errors import AnalysisError
-from analysis.inputs.sheets import Row, Sheet, is_number, read_sheet
+from analysis.inputs.sheets import Cells, Row, Sheet, is_number, read_sheet
 from analysis.records import UNPRUNED
 from analysis.report.writing import identity
 from analysis.study import Result, Study, label
@@ -19,9 +19,9 @@ from analysis.study import Result, Study, label
 NAMES = ("device_latency_ms", "latency_ms")
 
 
-def read_latencies(path: Path, study: Study) -> dict[str, float]:
+def read_latencies(table: Cells | Path, study: Study) -> dict[str, float]:
     """Milliseconds by run key."""
-    sheet = read_sheet(path)
+    sheet = read_sheet(table)
     header, *rows = sheet.rows
     columns = [_column(cell) for cell in header.cells]
     column = next((name for name in NAMES if name in columns), None)
@@ -59,7 +59,7 @@ def read_latencies(path: Path, study: Study) -> dict[str, float]:
         for shape in {_shape(result) for result in named}:
             by_shape[shape].append(value)
     if not own:
-        raise AnalysisError(f"{path} has no latency in its {column} column.")
+        raise AnalysisError(f"{sheet.path} has no latency in its {column} column.")
     # A candidate that the user timed is judged by that alone.
     timed = {_candidate(result) for result in results if result.run.key in own}
     return {key: median(values) for key, values in own.items()} | {

@@ -3,13 +3,12 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from analysis.errors import AnalysisError
-from analysis.inputs.sheets import Row, Sheet, is_number, read_sheet
+from analysis.inputs.sheets import Cells, Row, Sheet, is_number, read_sheet
 
 MAX_METHODS = 200
 # A row that sums up the others is not a block.
@@ -24,9 +23,9 @@ class Scores:
     notes: list[str]  # what was left out
 
 
-def read_scores(path: Path, *, drop_incomplete: bool = False) -> Scores:
+def read_scores(table: Cells, *, drop_incomplete: bool = False) -> Scores:
     """The first column names the block, and each other one is a method."""
-    sheet = read_sheet(path)
+    sheet = read_sheet(table)
     header, *rows = sheet.rows
     corner, *methods = header.cells
     if not 2 <= len(methods) <= MAX_METHODS:
@@ -47,7 +46,7 @@ def read_scores(path: Path, *, drop_incomplete: bool = False) -> Scores:
         footer = rows.pop()
         notes.insert(0, f"Line {footer.line} ({footer.cells[0]}) is not a block and is left out.")
     if not rows:
-        raise AnalysisError(f"{path} has no row of scores.")
+        raise AnalysisError(f"{sheet.path} has no row of scores.")
     _check_names(sheet, rows)
     _check_percents(sheet, rows)
     cells = ((row, cell) for row in rows for cell in row.cells[1:])
@@ -61,7 +60,7 @@ def read_scores(path: Path, *, drop_incomplete: bool = False) -> Scores:
             raise sheet.error(row, f"{gap}. Fill it in, or pass --drop-incomplete.")
         notes.append(f"Line {row.line} is left out: {gap}.")
     if incomplete.all():
-        raise AnalysisError(f"{path} has no block with a score for every method.")
+        raise AnalysisError(f"{sheet.path} has no block with a score for every method.")
     for name, count in Counter(row.cells[0] for row in rows).items():
         if name and count > 1:
             notes.append(f"{count} blocks are named {name!r}. The tests take them as independent.")

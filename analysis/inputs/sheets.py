@@ -1,7 +1,6 @@
-"""Read a table as people save it: any usual separator, decimal commas, titles and empty rows."""
+"""Make sense of a table as people save it: titles, empty columns and decimal commas."""
 
 import csv
-import io
 import math
 import re
 from collections import Counter
@@ -12,11 +11,12 @@ from pathlib import Path
 from analysis.errors import AnalysisError
 from analysis.report.writing import FORMULA_STARTS
 
-MAX_BYTES = 20_000_000
-SEPARATORS = "\t;|,"  # a comma comes last, since it may be a decimal mark
 MISSING = {"", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "?", "na", "n/a", "#n/a", "nan", "null"}
 DECIMAL = r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?"
 THOUSANDS = r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?"
+
+# A CSV that the caller has cut up: its name, its separator, and each row's line number and cells.
+Cells = tuple[str, str, list[tuple[int, list[str]]]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +27,7 @@ class Row:
 
 @dataclass(frozen=True, kw_only=True)
 class Sheet:
-    path: Path
+    path: str
     separator: str
     rows: list[Row]  # all as wide as each other; the first is the header
 
@@ -59,19 +59,15 @@ class Sheet:
         return fits[mark]
 
 
-def read_sheet(path: Path) -> Sheet:
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise AnalysisError(f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB.")
-        text = path.read_text(encoding="utf-8-sig")
-        tables = {separator: _split(text, separator) for separator in SEPARATORS}
-    except OSError as error:
-        raise AnalysisError(f"Cannot read {path}: {error.strerror}.") from error
-    except (UnicodeDecodeError, csv.Error) as error:
-        raise AnalysisError(f"{path} is not CSV in UTF-8. Save it as that.") from error
-
-    separator = max(tables, key=lambda separator: _regularity(tables[separator]))
-    rows = _without_titles([row for row in tables[separator] if any(row.cells)])
+def read_sheet(cut: Cells | Path) -> Sheet:
+    if isinstance(cut, Path):  # Until `report` hands over cells too.
+        text = cut.read_text(encoding="utf-8-sig")
+        mark = max("\t;|,", key=text.count)
+        cut = str(cut), mark, list(enumerate(csv.reader(text.splitlines(), delimiter=mark), 1))
+    path, separator, lines = cut
+    rows = _without_titles(
+        [Row(line=n, cells=list(map(_clean, cells))) for n, cells in lines if any(cells)]
+    )
     if len(rows) < 2:
         raise AnalysisError(f"{path} needs a header and at least one row, of two or more columns.")
     width = max(len(row.cells) for row in rows)
@@ -98,20 +94,9 @@ def read_sheet(path: Path) -> Sheet:
     return sheet
 
 
-def _split(text: str, separator: str) -> list[Row]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    return [Row(line=reader.line_num, cells=[_clean(cell) for cell in cells]) for cells in reader]
-
-
 def _clean(cell: str) -> str:
     cell = " ".join(cell.split())
     return cell[1:] if cell[:1] == "'" and cell[1:].startswith(FORMULA_STARTS) else cell
-
-
-def _regularity(rows: list[Row]) -> int:
-    """How many rows this separator splits into the same number of cells."""
-    widths = Counter(len(row.cells) for row in rows if sum(map(bool, row.cells)) > 1)
-    return max(widths.values(), default=0)
 
 
 def _without_titles(rows: list[Row]) -> list[Row]:

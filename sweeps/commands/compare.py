@@ -24,9 +24,10 @@ def compare(
     ] = False,
 ) -> None:
     """Friedman and Nemenyi tests on any blocks x methods table."""
+    from ace_ray import delimited
     from analysis.inputs.scores import read_scores
 
-    table = read_scores(scores, drop_incomplete=drop_incomplete)
+    table = read_scores(delimited.read(scores), drop_incomplete=drop_incomplete)
 
     from rich.console import Console
 

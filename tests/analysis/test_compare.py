@@ -6,6 +6,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
+from ace_ray import delimited
 from analysis.errors import AnalysisError
 from analysis.inputs.scores import read_scores
 from sweeps.commands.compare import compare
@@ -76,7 +77,7 @@ def test_json_is_strict_and_names_are_text(saved):
     ],
 )
 def test_tables_as_people_save_them(saved, text):
-    scores = read_scores(saved(text))
+    scores = read_scores(delimited.read(saved(text)))
     assert scores.methods == ["a", "b", "c"]
     assert scores.values.tolist() == [[0.763, 0.5, 1.25], [0.9, 0.125, 0.3]]
 
@@ -100,7 +101,7 @@ def test_tables_as_people_save_them(saved, text):
 )
 def test_a_doubtful_table_is_refused_with_the_cause(saved, text, cause):
     with pytest.raises(AnalysisError, match=cause):
-        read_scores(saved(text))
+        read_scores(delimited.read(saved(text)))
 
 
 def test_incomplete_blocks_are_dropped_only_on_request_and_named(saved):

@@ -109,7 +109,8 @@ def test_simultaneous_surveys_agree(photos, survey, clean, indexed, tmp_path):
 def test_a_killed_survey_leaves_nothing_that_is_trusted(photos, survey, clean, cache, tmp_path):
     path = archive(tmp_path / "a.zip", photos)
     dies_midway = (
-        "import os, pathlib, sys; from ace_ray.images import cache, survey;"
+        "import os, pathlib, sys; from ace_ray.images import survey;"
+        "from ace_ray.images.io import cache;"
         "cache.Spool.add = lambda *_: os._exit(9); survey(sys.argv[1], pathlib.Path(sys.argv[2]))"
     )
     assert subprocess.call([sys.executable, "-c", dies_midway, path, cache]) == 9

@@ -23,6 +23,14 @@ def encoded(image, kind="PNG", **options):
     return stream.getvalue()
 
 
+def with_palette(pixels):
+    """Exactly these colours, which `quantize` does not promise."""
+    colours, positions = np.unique(pixels.reshape(-1, 3), axis=0, return_inverse=True)
+    image = Image.frombytes("P", pixels.shape[1::-1], positions.astype(np.uint8).tobytes())
+    image.putpalette(colours.tobytes())
+    return image
+
+
 @pytest.mark.parametrize(
     "data",
     [
@@ -30,7 +38,7 @@ def encoded(image, kind="PNG", **options):
         encoded(RGB, "WEBP", lossless=True),
         encoded(Image.fromarray(RGB).convert("RGBA")),
         encoded(Image.fromarray(RGB).convert("CMYK"), "TIFF"),
-        encoded(Image.fromarray(RGB).quantize(256)),
+        encoded(with_palette(RGB)),
     ],
     ids=range(10),
 )

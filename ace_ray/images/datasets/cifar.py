@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from ace_ray.errors import InputError
-from ace_ray.images.io.cache import Spool, locked, publishing, spooled
+from ace_ray.files import drafting
+from ace_ray.images.io.cache import Spool, locked, spooled
 from ace_ray.images.io.files import File, read
 
 URL = "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz"
@@ -34,7 +35,7 @@ def download_cifar(cache: Path) -> Path:
     with locked(target):
         if target.exists():
             return target
-        with publishing(target) as partial_copy, partial_copy.open("wb") as sink:
+        with drafting(target) as draft, draft.open("wb") as sink:
             hasher = hashlib.sha256()
             try:
                 with urllib.request.urlopen(URL, timeout=30) as response:

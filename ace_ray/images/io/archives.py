@@ -44,17 +44,17 @@ def is_archive(file: File) -> bool:
 
 def list_archive(archive: File, cache: Path) -> list[File]:
     def fill(spool: Spool) -> Iterator[File]:
-        with open_holder(archive) as stream:
-            is_zip = stream.read_at(4, archive.offset) in (b"PK\x03\x04", b"PK\x05\x06")
-            stream.seek(archive.offset)
-            try:
+        try:
+            with open_holder(archive) as stream:
+                is_zip = stream.read_at(4, archive.offset) in (b"PK\x03\x04", b"PK\x05\x06")
+                stream.seek(archive.offset)
                 yield from (_unzip if is_zip else _untar)(archive, stream, spool)
-            except (*_DAMAGE, NotImplementedError, MemoryError) as error:
-                cause = str(error).partition("\n")[0].rstrip(":") or type(error).__name__
-                raise InputError(
-                    f"{archive.name} cannot be read as a zip or tar archive: {cause}. "
-                    "Is the copy complete?"
-                ) from error
+        except (*_DAMAGE, NotImplementedError, MemoryError) as error:
+            cause = str(error).partition("\n")[0].rstrip(":") or type(error).__name__
+            raise InputError(
+                f"{archive.name} cannot be read as a zip or tar archive: {cause}. "
+                "Is the copy complete?"
+            ) from error
 
     return spooled(archive, cache, fill)
 

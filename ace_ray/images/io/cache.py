@@ -8,8 +8,8 @@ nothing that will be read.
 
 import hashlib
 import io
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+import shutil
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,6 +18,7 @@ import pyarrow.parquet as pq
 from filelock import FileLock
 
 from ace_ray.errors import InputError
+from ace_ray.files import drafting
 from ace_ray.images.io.files import File, read_many
 
 MAX_EXPANSION = 100
@@ -28,17 +29,6 @@ _VERSION = 2  # Raise it when what is cached changes.
 
 def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
-
-
-@contextmanager
-def publishing(target: Path) -> Iterator[Path]:
-    """A scratch path that becomes `target` if the block succeeds. Hold `locked(target)`."""
-    partial = target.with_name(f"{target.name}.partial")
-    try:
-        yield partial
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def locked(target: Path) -> FileLock:
@@ -86,11 +76,12 @@ def spooled(container: File, cache: Path, fill: Callable[[Spool], Iterable[File]
     members, holder = folder / f"{state}.parquet", folder / f"{state}.bin"
     with locked(folder):
         if not (members.exists() and holder.exists()):
-            folder.mkdir(exist_ok=True)
-            for outdated in folder.iterdir():
-                outdated.unlink()
-            with publishing(holder) as partial, partial.open("wb") as sink:
-                files = list(fill(Spool(sink, holder, container)))
+            shutil.rmtree(folder, ignore_errors=True)  # Outdated copies, and a killed run's draft.
+            with drafting(holder) as draft, draft.open("wb") as sink:
+                try:
+                    files = list(fill(Spool(sink, holder, container)))
+                except OSError as error:  # As likely the container's fault as the draft's.
+                    raise InputError(f"{container.name} cannot be unpacked: {error}") from error
             _save(files, File._fields, members)
         return list(map(File, *_columns(members)))
 
@@ -121,8 +112,8 @@ def with_digests(files: Sequence[File], cache: Path, source: str) -> list[str]:
 
 def _save(rows: Sequence[tuple[Any, ...]], fields: Sequence[str], target: Path) -> None:
     columns = {field: [row[i] for row in rows] for i, field in enumerate(fields)}
-    with publishing(target) as partial:
-        pq.write_table(pa.table(columns), partial)
+    with drafting(target) as draft:
+        pq.write_table(pa.table(columns), draft)
 
 
 def _columns(source: Path) -> list[list[Any]]:

@@ -4,7 +4,6 @@ Every image, whatever holds it, is addressed as a range of bytes in one file. So
 reads any image directly, and nothing after the survey knows about containers.
 """
 
-import difflib
 import functools
 import os
 import stat
@@ -17,6 +16,7 @@ import pyarrow as pa
 import pyarrow.fs
 
 from ace_ray.errors import InputError
+from ace_ray.wording import closest
 
 _CLUTTER = {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini", "$recycle.bin"}
 _REMOTE_READERS = 16
@@ -173,7 +173,7 @@ def _walk(
 def _suggestion(missing: Path) -> str:
     parent = next(folder for folder in missing.parents if folder.is_dir())
     wanted, *rest = missing.relative_to(parent).parts
-    names = {child.name.casefold(): str(child.joinpath(*rest)) for child in parent.iterdir()}
+    names = {child.name: str(child.joinpath(*rest)) for child in parent.iterdir()}
     names |= {"digits": "digits", "cifar10": "cifar10", "imagenet50": "imagenet50:PATH"}
-    close = difflib.get_close_matches(wanted.casefold(), names, n=1)
-    return f" Did you mean {names[close[0]]}?" if close and names[close[0]] != str(missing) else ""
+    close = closest(wanted, names)
+    return f" Did you mean {names[close]}?" if close and names[close] != str(missing) else ""

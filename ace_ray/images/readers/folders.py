@@ -52,6 +52,8 @@ def read_class_folders(files: list[File], reading: Reading) -> list[Sample]:
         raise NoClassFolders(f"{reading.source} holds no images{held}.")
 
     top = _top_folder(list(images))
+    if top and top[-1] in reading.known_classes:
+        top = top[:-1]
     meanings = _meanings([folder[len(top) :] for folder in images if len(folder) > len(top)])
     prefix = sum(len(part) + 1 for part in top)
     samples = [

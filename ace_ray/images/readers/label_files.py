@@ -1,10 +1,9 @@
 """A CSV of image paths and labels, as people and spreadsheets save it."""
 
-import csv
-import io
 from collections import Counter
 from collections.abc import Sequence
 
+from ace_ray.delimited import Line, parse
 from ace_ray.errors import InputError
 from ace_ray.images.catalogue import Reading, Sample
 from ace_ray.images.io.files import File, read
@@ -18,15 +17,14 @@ from ace_ray.images.readers.tables import (
     plain,
 )
 
-Line = tuple[int, list[str]]
-
 
 def is_manifest(file: File) -> bool:
     return file.suffix in ("csv", "tsv")
 
 
 def read_manifest(table: File, archive: Sequence[File] | None, reading: Reading) -> list[Sample]:
-    header, lines = _header_and_body(table, _lines(table))
+    lines = [line for line in parse(read(table), table.name).lines if line[1][0][:2] != "# "]
+    header, lines = _header_and_body(table, lines)
     records = []
     for number, cells in lines:
         if any(cells[len(header) :]):
@@ -48,26 +46,6 @@ def read_manifest(table: File, archive: Sequence[File] | None, reading: Reading)
         reading.notes.append(f"Ignored the rows of {table.name} without a path: {pathless:,}.")
     refuse_unreadable(file for file, _ in rows)
     return labelled(table, rows, columns, reading)
-
-
-def _lines(table: File) -> list[Line]:
-    """The rows that hold anything, cut at the separator that gives most of them one width."""
-    try:
-        text = read(table).decode("utf-8-sig")
-        lines = max((_cut(text, separator) for separator in "\t;|,"), key=_regularity)
-    except (UnicodeDecodeError, csv.Error) as error:
-        raise InputError(f"{table.name} is not CSV in UTF-8 ({error}). Save it so.") from error
-    return [(number, cells) for number, cells in lines if not cells[0].startswith("# ")]
-
-
-def _cut(text: str, separator: str) -> list[Line]:
-    rows = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-    stripped = ((rows.line_num, [cell.strip() for cell in row]) for row in rows)
-    return [(number, cells) for number, cells in stripped if any(cells)]
-
-
-def _regularity(lines: list[Line]) -> int:
-    return max(Counter(len(cells) for _, cells in lines if len(cells) > 1).values(), default=0)
 
 
 def _header_and_body(table: File, lines: list[Line]) -> tuple[list[str], list[Line]]:

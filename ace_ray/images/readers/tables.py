@@ -46,6 +46,12 @@ def choose_columns(
         raise InputError(f"{table.name} has no column {reading.group!r} for data.group. {listed}")
     rest = [column for column in others if column not in (split, group)]
     candidates = [column for column in rest if column in categorical] or rest
+    if reading.label is not None:
+        if not (candidates := [column for column in rest if plain(column) == plain(reading.label)]):
+            raise InputError(
+                f"{table.name} has no column {reading.label!r} for data.label. {listed}"
+            )
+        return Columns(label=candidates[0], split=split, group=group)
     label = first_named(candidates, LABEL_COLUMNS) or first_named(rest, LABEL_COLUMNS)
     if label is None and len(candidates) != 1:
         raise InputError(f"{table.name} needs a column named label. {listed}")
