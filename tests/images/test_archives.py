@@ -114,6 +114,6 @@ def test_a_killed_survey_leaves_nothing_that_is_trusted(photos, survey, clean, c
         "cache.Spool.add = lambda *_: os._exit(9); survey(sys.argv[1], pathlib.Path(sys.argv[2]))"
     )
     assert subprocess.call([sys.executable, "-c", dies_midway, path, cache]) == 9
-    assert list(cache.rglob("*.partial"))
+    assert list(cache.rglob(".draft-*"))
     assert survey(path).digest == clean.digest
-    assert not list(cache.rglob("*.partial"))
+    assert not list(cache.rglob(".draft-*"))
