@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import cache
 
 import torch
 from torch import Tensor
@@ -31,16 +30,17 @@ class Viewer:
             view = _flip_and_crop(pixels, draws, self.size)
         else:
             view = _resized_crop(pixels, draws, self.size)
-        scale, shift = _normaliser(self, view.device)
+        scale, shift = self._normaliser(view.device)
         rows = view.flatten(2).float().mul_(scale).add_(shift)
         return rows.unflatten(2, (self.size, 3)).permute(0, 3, 1, 2)
 
-
-@cache
-def _normaliser(viewer: Viewer, device: torch.device) -> tuple[Tensor, Tensor]:
-    """For whole rows of pixels: broadcasting over three channels would not vectorise."""
-    mean, std = torch.tensor([viewer.mean, viewer.std], dtype=torch.float64).repeat(1, viewer.size)
-    return (1 / (255 * std)).float().to(device), (-mean / std).float().to(device)
+    def _normaliser(self, device: torch.device) -> tuple[Tensor, Tensor]:
+        """For whole rows of pixels: broadcasting over three channels would not vectorise."""
+        mean, std = torch.tensor([self.mean, self.std], dtype=torch.float64).repeat(1, self.size)
+        scale, shift = (
+            torch.stack([1 / (255 * std), -mean / std]).float().to(device, non_blocking=True)
+        )
+        return scale, shift
 
 
 def _flip_and_crop(pixels: Tensor, draws: Tensor, size: int) -> Tensor:

@@ -14,11 +14,12 @@ from ace_ray.training import (
     Recipe,
     Split,
     Viewer,
+    answers_of,
     fit,
     frozen,
     predict,
-    wide_layers,
 )
+from ace_ray.training.fast import wide_layers
 from ace_ray.training.fast.small_maps import trimmed
 from ace_ray.training.fast.speedups import sped_up
 
@@ -68,6 +69,17 @@ def test_it_learns_and_ends_on_the_best_epoch(settings, device):
     assert history.best_epoch == best.epoch
     assert predict(model, val).loss == pytest.approx(best.val_loss, rel=1e-2)
     assert best.val_top1 > 0.9
+
+
+def test_answers_come_from_anything_that_gives_logits():
+    chances = np.array([[0.7, 0.2, 0.1], [0.1, 0.3, 0.6], [0.4, 0.4, 0.2]], dtype=np.float32)
+    feed = Split.of(np.log(chances) + 5, np.array([0, 1, 0]))
+    answers = answers_of(lambda inputs: inputs.numpy(), feed, batch_size=2)
+    assert answers.top.tolist() == [[0, 1, 2], [2, 1, 0], [0, 1, 2]]
+    assert answers.confidence == pytest.approx([0.7, 0.6, 0.4], rel=1e-5)
+    assert answers.own == pytest.approx([0.7, 0.3, 0.4], rel=1e-5)
+    assert (answers.confidence.dtype, answers.own.dtype) == (np.float32, np.float32)
+    assert (answers.top1, answers.loss) == pytest.approx((2 / 3, -np.log(0.084) / 3), rel=1e-5)
 
 
 def flattened():
