@@ -3,6 +3,7 @@
 import math
 
 UNKNOWN = "\N{EN DASH}"
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")  # what a spreadsheet would run
 TIMES = "\N{MULTIPLICATION SIGN}"
 
 

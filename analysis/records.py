@@ -1,7 +1,10 @@
-"""What a sweep tells MLflow, and all that the analysis knows about it."""
+"""What a sweep tells MLflow, and all that the analysis knows about it.
+
+A field that is added has a default, so that earlier records still open.
+"""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,10 +25,12 @@ class Run:
     budget: str = ""  # such as "macs=0.5": half of the multiply-adds are kept
     refit: bool = False
     finetune_epochs: int = 0
+    int8: bool = False
+    teacher: str = ""  # the label of the model that taught it
     axes: dict[str, Scalar] = field(default_factory=dict)  # the other grid axes, by column name
-    settings: dict[str, Scalar] = field(default_factory=dict)  # all of them, fixed by the key
+    settings: dict[str, Scalar] = field(default_factory=dict)  # fixed by the key: size, weights...
     seed: int = 0
-    parent: str | None = None  # key of the run that this one was pruned from
+    parent: str | None = None  # key of the run that this one was pruned or quantised from
     ranked: bool = True  # False for a training setting that lost to another on validation
 
 
@@ -42,14 +47,19 @@ class Predictions:
     rows: NDArray[np.int64]  # (images,) ids in the sweep's data, ascending
     labels: NDArray[np.int64]  # (images,)
     top: NDArray[np.int64]  # (images, min(5, classes)), likeliest class first
+    confidence: NDArray[np.float32] | None = None  # (images,) probability of the likeliest class
+    own: NDArray[np.float32] | None = None  # (images,) probability of the label
 
 
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
     """What evaluating a run gave. Every accuracy derives from its predictions."""
 
+    __pydantic_config__: ClassVar = {"arbitrary_types_allowed": True}
+
     val: Predictions
     test: Predictions
+    held_out: Predictions | None = None  # every image outside test, by folds that did not see it
     train_images: int
     params: int
     macs: int
@@ -85,6 +95,8 @@ class DataRecord:
     val_redrawn: bool  # False when the source's own validation images serve every repeat
     notes: list[str] = field(default_factory=list)  # duplicates, leaks, imbalance
     skipped: dict[str, str] = field(default_factory=dict)  # unreadable image: why
+    names: list[str] = field(default_factory=list)  # by image id: its path in the source
+    units: list[int] = field(default_factory=list)  # by image id: its group; empty if all are alone
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,8 +104,29 @@ class Goal:
     """What to recommend: the cheapest model within `margin` of the best."""
 
     cost: Literal["latency", "bytes", "macs"] = "latency"
-    margin: float = 0.01
+    margin: float | None = None  # by default 1 point, or the least that the images resolve
+    measure: Literal["auto", "top1", "balanced"] = "auto"
     budget: float | None = None  # the most that it may cost: milliseconds, bytes or multiply-adds
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchStep:
+    """One candidate that a search tried."""
+
+    round: str
+    title: str
+    origin: str = ""  # the title of the step that it came from
+    accuracy: float | None = None  # on images that it did not train on
+    images: int = 0  # how many of them
+    cost: float | None = None  # in the unit of the goal's cost
+    kept: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchRecord:
+    tried: int  # candidates that were compared on these images, the finalists included
+    steps: list[SearchStep] = field(default_factory=list)
+    sweep_files: dict[str, str] = field(default_factory=dict)  # by Run.model: YAML that makes it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,3 +139,4 @@ class Sweep:
     goal: Goal
     runs: list[Run]  # a run that is listed and has no outcome is failed or missing
     notes: list[str] = field(default_factory=list)  # such as layers that cannot be pruned
+    search: SearchRecord | None = None

@@ -10,6 +10,7 @@ from analysis.measures import measures
 from analysis.records import UNPRUNED, Outcome, Run, Sweep, Timing
 
 Status = Literal["finished", "diverged", "failed", "missing"]
+IDENTITY = ("model", "repeat", "criterion", "ratio", "budget", "refit", "finetune_epochs")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +52,12 @@ class Study:
     results: list[Result]  # one for each of the sweep's runs, in its order
 
 
+def identity(result: Result) -> dict[str, object]:
+    """The columns of results.csv that say which run a row is."""
+    run = result.run
+    return {**run.axes, **{name: getattr(run, name) for name in IDENTITY}, "ratio": result.ratio}
+
+
 def label(run: Run, axes: Iterable[str] = ()) -> str:
     """A name such as "vgg16 lr=0.01 ace 90% +refit +5ep", with the chosen axes."""
     words = [run.model, *(f"{axis}={run.axes[axis]}" for axis in axes)]
@@ -60,4 +67,4 @@ def label(run: Run, axes: Iterable[str] = ()) -> str:
         words.append("+refit")
     if run.finetune_epochs:
         words.append(f"+{run.finetune_epochs}ep")
-    return " ".join(words)
+    return " ".join(words + ["int8"] * run.int8)

@@ -57,6 +57,8 @@ def price(ranked: list[Candidate], goal: Goal, device: dict[str, float] | None) 
         share = f"{untimed} of {len(ranked)} candidates"
         if device is not None and untimed < len(ranked):
             notices.append(f"Your file has no latency for {share}, so they cannot be recommended.")
+        elif len(places) == 1:
+            notices.append(f"Timing did not finish for {share}, so they have no latency.")
         else:
             unchecked = "" if goal.budget is None else " The latency budget is not checked."
             notices.append(

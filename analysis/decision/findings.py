@@ -1,6 +1,6 @@
 """Apply the statistics to a study. Everything that is printed or drawn starts from here."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
 
@@ -49,7 +49,7 @@ class Findings:
         self.sweep, self.field, self.candidates = sweep, field, field.ranked
         self.repeats = len(field.repeats)
         self.costs: Costs = price(self.candidates, goal, device)
-        self.goal = self.costs.goal
+        self.goal = replace(self.costs.goal, margin=0.01 if goal.margin is None else goal.margin)
         self.val = np.array([c.mean["val_top1"] for c in self.candidates])
         self.test = np.array([c.mean["top1"] for c in self.candidates])
         self.val_differences = _differences(self.candidates, "val", sweep.data.val_redrawn)

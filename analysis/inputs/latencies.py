@@ -13,8 +13,7 @@ from statistics import median
 from analysis.errors import AnalysisError
 from analysis.inputs.sheets import Cells, Row, Sheet, is_number, read_sheet
 from analysis.records import UNPRUNED
-from analysis.report.writing import identity
-from analysis.study import Result, Study, label
+from analysis.study import Result, Study, identity, label
 
 NAMES = ("device_latency_ms", "latency_ms")
 

@@ -5,11 +5,11 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from analysis.study import Result, Study
+from analysis.formats import FORMULA_STARTS
+from analysis.study import IDENTITY, Study, identity
 
 Rows = Iterable[Mapping[str, object]]
 
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -22,7 +22,6 @@ LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "\n": " ",
     "\N{EN DASH}": "--",
 }
-IDENTITY = ("model", "repeat", "criterion", "ratio", "budget", "refit", "finetune_epochs")
 MEASURED = (
     *("top1", "top2", "top3", "top4", "top5", "balanced_accuracy", "val_top1"),
     *("params", "macs", "bytes", "latency_ms", "latency_iqr_ms", "throughput"),
@@ -53,12 +52,6 @@ def write_latex(path: Path, header: Sequence[str], rows: Sequence[Sequence[str]]
     start = rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}"
     lines = [start, r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""]
     path.write_text("\n".join(lines), encoding="utf-8")
-
-
-def identity(result: Result) -> dict[str, object]:
-    """The columns of results.csv that say which run a row is."""
-    run = result.run
-    return {**run.axes, **{name: getattr(run, name) for name in IDENTITY}, "ratio": result.ratio}
 
 
 def write_results(path: Path, study: Study, device: Mapping[str, float] | None) -> None:

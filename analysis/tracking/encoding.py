@@ -4,20 +4,27 @@ import hashlib
 import io
 import json
 import re
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from pydantic import TypeAdapter
 
-from analysis.records import DataRecord, Epoch, Goal, Outcome, Predictions, Run, Sweep
-from analysis.study import label
+from analysis.records import Outcome, Run, Sweep, Timing
+from analysis.study import IDENTITY, label
 
-SPLITS = ("val", "test")
+SPLITS = ("val", "test", "held_out")
 MAX_TEXT = 5000  # MLflow refuses parameters over 6,000 characters and tags over 8,000
+SCHEMAS: dict[type, TypeAdapter] = {kind: TypeAdapter(kind) for kind in (Sweep, Outcome, Timing)}
 
 
-def to_json(record: object) -> str:
-    return json.dumps(record, default=lambda x: x.item() if isinstance(x, np.generic) else vars(x))
+def encode(record: Sweep | Outcome | Timing, *left_out: str) -> str:
+    """Through `json`, which keeps a loss of NaN and a file name that is not UTF-8."""
+    fields = SCHEMAS[type(record)].dump_python(record, exclude={*left_out}, warnings=False)
+    return json.dumps(fields, default=np.generic.item)
+
+
+def decode(kind: type, text: str | bytes, **more: object) -> Any:
+    return SCHEMAS[kind].validate_python(json.loads(text) | more)
 
 
 def digest(content: bytes) -> str:
@@ -25,7 +32,7 @@ def digest(content: bytes) -> str:
 
 
 def parameters(run: Run) -> dict[str, str]:
-    fields = ("model", "repeat", "criterion", "ratio", "budget", "refit", "finetune_epochs", "seed")
+    fields = (*IDENTITY, "int8", "teacher", "seed")
     values = run.settings | {name: getattr(run, name) for name in fields}
     return {
         re.sub(r"[^\w.\- ]", "_", name): str(value)[:MAX_TEXT]
@@ -49,43 +56,27 @@ def markdown(text: str) -> str:
     return re.sub(r"[][<>&*_`\\~|$#!]", lambda found: f"&#{ord(found[0])};", text)[:MAX_TEXT]
 
 
-def encode_sweep(sweep: Sweep) -> bytes:
-    return to_json(sweep).encode()
-
-
-def decode_sweep(content: bytes) -> Sweep:
-    fields = json.loads(content)
-    fields["data"], fields["goal"] = DataRecord(**fields["data"]), Goal(**fields["goal"])
-    fields["runs"] = [Run(**run) for run in fields["runs"]]
-    return Sweep(**fields)
-
-
 def encode_outcome(outcome: Outcome) -> bytes:
     """An .npz file: the predictions in the narrowest types, and the rest as JSON."""
     arrays: dict[str, Any] = {
-        f"{split}_{name}": array.astype(np.min_scalar_type(array.max(initial=0)))
+        f"{split}_{name}": array.astype(
+            np.float32 if array.dtype.kind == "f" else np.min_scalar_type(array.max(initial=0))
+        )
         for split in SPLITS
-        for name, array in vars(getattr(outcome, split)).items()
+        for name, array in getattr(getattr(outcome, split), "__dict__", {}).items()
+        if array is not None
     }
-    rest = {name: value for name, value in vars(outcome).items() if name not in SPLITS}
     file = io.BytesIO()
-    np.savez_compressed(file, json=np.bytes_(to_json(rest)), **arrays)
+    np.savez_compressed(file, json=np.bytes_(encode(outcome, *SPLITS)), **arrays)
     return file.getvalue()
 
 
-def decode_outcome(content: bytes) -> Outcome:
-    """The predictions stay narrow: a study holds thousands of them. See `widened`."""
+def decode_outcome(content: bytes, *, wide: bool) -> Outcome:
+    """Unless `wide`, the integers stay narrow: a study holds thousands of predictions."""
+    splits: dict[str, dict] = {}
     with np.load(io.BytesIO(content), allow_pickle=False) as file:
-        fields = json.loads(file["json"].item())
-        for split in SPLITS:
-            arrays = {name: file[f"{split}_{name}"] for name in ("rows", "labels", "top")}
-            fields[split] = Predictions(**arrays)
-    fields["curve"] = [Epoch(**epoch) for epoch in fields["curve"]]
-    return Outcome(**fields)
-
-
-def widened(outcome: Outcome) -> Outcome:
-    def wide(predictions: Predictions) -> Predictions:
-        return Predictions(**{k: v.astype(np.int64) for k, v in vars(predictions).items()})
-
-    return replace(outcome, val=wide(outcome.val), test=wide(outcome.test))
+        for name in {*file} - {"json"}:
+            (split, field), array = name.rsplit("_", 1), file[name]
+            widen = wide and array.dtype.kind == "u"
+            splits.setdefault(split, {})[field] = array.astype(np.int64) if widen else array
+        return decode(Outcome, file["json"].item(), **splits)

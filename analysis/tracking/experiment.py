@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 from mlflow import MlflowClient
@@ -50,15 +51,22 @@ class Experiment:
             _create_database(Path(database), artifacts or Path(database).parent)
             SqlAlchemyStore(uri, "").engine.dispose()  # it may still hold a deleted file open
         self.client = MlflowClient(uri)
+        # A database that lies beside the files moves with them.
+        root = artifacts.resolve().parent if artifacts else None
+        self.home = root if database and Path(database).resolve().parent == root else None
         self.id = self._find(name, create)
+        if create:
+            _require_client(self.client.get_experiment(self.id).artifact_location)
         self.entries: dict[str, Entry] = {}
         token = None
         while True:
             with _collector_paused():
                 page = self.client.search_runs([self.id], "", ViewType.ALL, PAGE, page_token=token)
-            for run in page:
-                if KEY in run.data.tags:
+            for run in page:  # the newest first
+                if KEY in run.data.tags and run.data.tags[KEY] not in self.entries:
                     self._mirror(run)
+                elif KEY in run.data.tags and create and run.info.lifecycle_stage == "active":
+                    self.client.delete_run(run.info.run_id)  # discarded, and since restored
             if not (token := page.token):
                 break
 
@@ -103,6 +111,12 @@ class Experiment:
             entry.deleted = False
         self.update(entry, tags=tags)
         return entry
+
+    def discard(self, key: str) -> None:
+        """MLflow cannot take a metric back, so a run with outdated ones goes to its bin."""
+        if not self.entries[key].deleted:
+            self.client.delete_run(self.entries[key].id)
+        del self.entries[key]
 
     def update(
         self,
@@ -163,7 +177,7 @@ class Experiment:
     def _files(self, entry: Entry) -> Path | ArtifactRepository:
         """The run's folder if it is on this disk."""
         # The database has absolute paths, which are wrong once a home is moved or copied.
-        if self.folder and self.folder.exists():
+        if self.folder and (self.home or self.folder.exists()):
             return self.folder / entry.id / "artifacts"
         files = get_artifact_repository(entry.artifact_uri, tracking_uri=self.uri)
         return Path(files.artifact_dir) if isinstance(files, LocalArtifactRepository) else files
@@ -173,19 +187,41 @@ class Experiment:
             files.mkdir(parents=True, exist_ok=True)
             (files / name).write_bytes(content)
             return
-        with tempfile.TemporaryDirectory() as folder:
+        with _transfer(entry) as folder:
             Path(folder, name).write_bytes(content)
             files.log_artifact(str(Path(folder, name)))
 
     def fetch(self, entry: Entry, name: str) -> bytes:
         if isinstance(files := self._files(entry), Path):
             return (files / name).read_bytes()
-        with tempfile.TemporaryDirectory() as folder:
+        with _transfer(entry) as folder:
             return Path(files.download_artifacts(name, folder)).read_bytes()
 
     def lost(self, entry: Entry, name: str) -> bool:
         """Whether a local file was deleted. A server's files are taken on trust."""
         return isinstance(files := self._files(entry), Path) and not (files / name).exists()
+
+
+def _require_client(location: str) -> None:
+    """MLflow reaches a bucket through a package that it does not install."""
+    if location.startswith("s3:") and not find_spec("boto3"):
+        raise AnalysisError(
+            f"MLflow keeps this sweep's files in {location}, for which it needs boto3. Run "
+            "`pip install boto3`, or start the server with `--artifacts-destination`."
+        )
+
+
+@contextmanager
+def _transfer(entry: Entry) -> Iterator[str]:
+    """A scratch folder for a file on its way. Each cloud's client has errors of its own."""
+    _require_client(entry.artifact_uri)
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            yield folder
+        except ImportError as error:
+            raise AnalysisError(f"MLflow cannot reach {entry.artifact_uri}: {error}.") from error
+        except Exception as error:
+            raise OSError(f"{entry.artifact_uri}: {error}") from error
 
 
 @contextmanager

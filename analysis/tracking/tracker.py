@@ -7,7 +7,9 @@ the next one.
 
 import functools
 import json
+import math
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
 
@@ -20,12 +22,14 @@ from analysis.measures import measures
 from analysis.records import Epoch, Outcome, Run, Sweep, Timing
 from analysis.study import Result, Study
 from analysis.tracking import encoding
-from analysis.tracking.encoding import MAX_TEXT, digest, to_json
+from analysis.tracking.encoding import MAX_TEXT, decode, digest, encode
 from analysis.tracking.experiment import Entry, Experiment
 
 OVERVIEW = "report"
 OUTCOME, SWEEP = "outcome.npz", "sweep.json"
 TIMING, CAUSE, NOTE = "ace.timing", "failure", "mlflow.note.content"
+MADE, HOME = "ace.made", "ace.home"
+SPEEDS = ("latency_ms", "latency_iqr_ms", "throughput")
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -73,6 +77,14 @@ class Tracker:
         experiment.update(entry, params=encoding.parameters(run))
         return entry
 
+    def _scored(self, run: Run) -> Entry | None:
+        entry = self._open().entries.get(run.key)
+        return entry if entry and "top1" in entry.metrics else None
+
+    def _forget(self, run: Run) -> None:
+        if self._scored(run):
+            self._open().discard(run.key)
+
     def _overview(self) -> Entry:
         return self._open().ensure(OVERVIEW, {"mlflow.runName": OVERVIEW})
 
@@ -95,6 +107,7 @@ class Tracker:
 
     @_guarded
     def start(self, run: Run) -> None:
+        self._forget(run)
         self._open().set_status(self._entry(run), "RUNNING")
 
     @_guarded
@@ -102,16 +115,26 @@ class Tracker:
         self._curve(self._entry(run), [epoch])
 
     @_guarded
-    def finish(self, run: Run, outcome: Outcome, timing: Timing | None) -> None:
-        """Record a result. Without a timing, the one that the run already has is kept."""
-        experiment, entry = self._open(), self._entry(run)
+    def finish(self, run: Run, outcome: Outcome, timing: Timing | None, made: str = "") -> None:
+        """Record a result. `made` tells one making of the run from another."""
+        experiment, metrics = self._open(), measures(outcome) | {"removed": outcome.removed}
+        if old := self._scored(run):
+            remade = made and old.tags.get(MADE, "") not in ("", made)
+            if remade or any(old.metrics.get(name, v) != v for name, v in metrics.items()):
+                self._forget(run)
+        entry = self._entry(run)
         self._curve(entry, outcome.curve)
-        metrics = measures(outcome) | {"removed": outcome.removed}
-        tags = {"model_uri": outcome.model_uri, "hardware": outcome.hardware}
+        tags = {"model_uri": outcome.model_uri, "hardware": outcome.hardware, MADE: made}
         tags[NOTE] = encoding.markdown(f"The weights are in the store: {outcome.model_uri}")
+        if experiment.home:
+            tags[HOME] = experiment.home.as_uri()
         if timing:
-            metrics |= {k: v for k, v in vars(timing).items() if k != "hardware"}
-            tags |= {TIMING: to_json(timing), "timed_on": timing.hardware}
+            metrics |= {name: getattr(timing, name) for name in SPEEDS}
+            tags |= {TIMING: encode(timing), "timed_on": timing.hardware}
+        elif TIMING in entry.tags:
+            experiment.update(entry, metrics=dict.fromkeys(SPEEDS, math.nan))
+            experiment.remove_tag(entry, "timed_on")
+            experiment.remove_tag(entry, TIMING)
         self._put(entry, OUTCOME, encoding.encode_outcome(outcome))
         experiment.update(entry, metrics=metrics, tags=tags)
         experiment.remove_tag(entry, CAUSE)
@@ -119,17 +142,25 @@ class Tracker:
 
     @_guarded
     def fail(self, run: Run, cause: str) -> None:
+        self._forget(run)
         entry = self._entry(run)
         self._open().update(entry, tags={CAUSE: cause.replace("\0", "")[:MAX_TEXT]})
         self._open().set_status(entry, "FAILED")
 
     @_guarded
-    def recorded(self, run: Run, timing: Timing | None) -> bool:
-        """Whether `finish` with this timing would have nothing to add."""
+    def withdraw(self, run: Run) -> None:
+        """Take back the scores, if any, of a run whose stages are not done."""
+        if self._scored(run):
+            self._forget(run)
+            self._open().set_status(self._entry(run), "KILLED")
+
+    @_guarded
+    def recorded(self, run: Run, timing: Timing | None, made: str = "") -> bool:
+        """Whether `finish` with these would change nothing."""
         entry = self._open().get(run.key)
         if entry is None or entry.status != "FINISHED" or not self._holds(entry, OUTCOME):
             return False
-        return timing is None or entry.tags.get(TIMING) == to_json(timing)
+        return made in ("", entry.tags.get(MADE)) and _timing(entry) == timing
 
     @_guarded
     def close_running(self) -> None:
@@ -150,7 +181,7 @@ class Tracker:
             profile=json.dumps({"num_rows": sum(data.counts), "classes": len(data.classes)}),
         )
         self._put(overview, "sweep.yaml", sweep.spec.encode())
-        self._put(overview, SWEEP, encoding.encode_sweep(sweep))
+        self._put(overview, SWEEP, encode(sweep).encode())
         experiment.link(overview, dataset)
         experiment.set_status(overview, "FINISHED")
         for run in sweep.runs:
@@ -199,15 +230,14 @@ class Tracker:
     def read(self, *, outcomes: bool = True) -> Study:
         """The current runs. Without `outcomes` they have their ids alone, which is quick."""
         overview = self._published()
-        sweep = encoding.decode_sweep(self._open().fetch(overview, SWEEP))
+        sweep = decode(Sweep, self._open().fetch(overview, SWEEP))
         return Study(sweep=sweep, results=[self._result(run, outcomes) for run in sweep.runs])
 
     @_guarded
     def outcome(self, run: Run) -> Outcome | None:
-        outcome = self._result(run, outcomes=True).outcome
-        return outcome and encoding.widened(outcome)
+        return self._result(run, outcomes=True, wide=True).outcome
 
-    def _result(self, run: Run, outcomes: bool) -> Result:
+    def _result(self, run: Run, outcomes: bool, wide: bool = False) -> Result:
         entry = self._open(create=False).get(run.key)
         if entry is None:
             return Result(run=run)
@@ -215,9 +245,17 @@ class Tracker:
             return Result(run=run, run_id=entry.id, failure=entry.tags.get(CAUSE, ""))
         if not (outcomes and entry.status == "FINISHED" and self._holds(entry, OUTCOME)):
             return Result(run=run, run_id=entry.id)
-        return Result(
-            run=run,
-            run_id=entry.id,
-            outcome=encoding.decode_outcome(self._open().fetch(entry, OUTCOME)),
-            timing=Timing(**json.loads(entry.tags[TIMING])) if TIMING in entry.tags else None,
-        )
+        outcome = encoding.decode_outcome(self._open().fetch(entry, OUTCOME), wide=wide)
+        outcome = replace(outcome, model_uri=self._moved(outcome.model_uri, entry))
+        return Result(run=run, run_id=entry.id, outcome=outcome, timing=_timing(entry))
+
+    def _moved(self, uri: str, entry: Entry) -> str:
+        """Where a file lies now, if it lay in the home when the run was recorded."""
+        # A run's own files are in HOME/artifacts/SWEEP/ID/artifacts.
+        first = entry.artifact_uri.removeprefix("file://").rsplit("/", 4)[0]
+        now, then = self._open().home, entry.tags.get(HOME) or Path("/", first).as_uri()
+        return now.as_uri() + uri.removeprefix(then) if now and uri.startswith(f"{then}/") else uri
+
+
+def _timing(entry: Entry) -> Timing | None:
+    return decode(Timing, entry.tags[TIMING]) if TIMING in entry.tags else None

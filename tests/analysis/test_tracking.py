@@ -15,7 +15,8 @@ import pytest
 
 from analysis.errors import AnalysisError
 from analysis.publish import choose_run, write_report
-from analysis.tracking import Tracker, TrackingError, experiment
+from analysis.records import SearchRecord, SearchStep, Sweep
+from analysis.tracking import Tracker, TrackingError, encoding, experiment
 from benchmarks.report_speed import record, simulated_study
 
 STUDY = simulated_study(["net"], variants=1, repeats=1, images=40)
@@ -151,6 +152,11 @@ def test_deleted_files_a_deleted_database_and_a_moved_home(tmp_path, monkeypatch
     assert_whole(drive(tracker()))
     (tmp_path / "a b").rename(tmp_path / "moved")
     assert_whole(tracker("moved"))
+    inside = replace(BASE.outcome, model_uri=(tmp_path / "moved/store/m").as_uri())
+    tracker("moved").finish(BASE.run, inside, BASE.timing)
+    (tmp_path / "moved").rename(tmp_path / "c d")
+    assert tracker("c d").outcome(BASE.run).model_uri == (tmp_path / "c d/store/m").as_uri()
+    (tmp_path / "c d").rename(tmp_path / "moved")
     write_report(tracker("moved"), tmp_path / "moved/s")
     assert [path.name for path in tmp_path.iterdir()] == ["moved"]
 
@@ -172,13 +178,61 @@ def test_edits_rename_a_run_retime_it_and_retire_the_rest(opened):
     tracker = drive(opened())
     run = replace(BASE.run, model="new", axes={"lr": 0.1}, ranked=False)
     timing = replace(BASE.timing, latency_ms=0.5, hardware="other")
-    assert tracker.recorded(run, None) and not tracker.recorded(run, timing)
+    assert tracker.recorded(run, BASE.timing) and not tracker.recorded(run, timing)
     tracker.finish(run, BASE.outcome, timing)
     tracker.publish(replace(STUDY.sweep, runs=[run]))
     runs = held(tracker)[1]
     assert runs["new lr=0.1 #0"].data.metrics["latency_ms"] == 0.5
     assert runs["net ace-do 50% #0"].data.tags["current"] == "false"
     assert [(r.run, r.timing) for r in opened().read().results] == [(run, timing)]
+
+
+def test_a_run_that_is_made_again_keeps_nothing_of_the_old(opened):
+    tracker = drive(opened())
+    first = tracker.read().results[0].run_id
+    tracker.finish(BASE.run, BASE.outcome, BASE.timing, "one")
+    assert tracker.read().results[0].run_id == first  # it was only not known which making it was
+    assert not tracker.recorded(BASE.run, BASE.timing, "two")
+    curve = [replace(BASE.outcome.curve[0], val_loss=9.0)]
+    tracker.finish(BASE.run, replace(PRUNED.outcome, curve=curve), None, "two")
+    tracker.publish(STUDY.sweep)
+    assert opened().recorded(BASE.run, None, "two")
+    client, runs = held(tracker)
+    new = runs["net #0"]
+    assert [m.value for m in client.get_metric_history(new.info.run_id, "val_loss")] == [9.0]
+    assert new.data.metrics["params"] == PRUNED.outcome.params
+    assert "latency_ms" not in new.data.metrics
+    assert runs["net ace-do 50% #0"].data.tags["mlflow.parentRunId"] == new.info.run_id
+
+    tracker.withdraw(BASE.run)
+    tracker.finish(PRUNED.run, PRUNED.outcome, None)
+    assert not held(tracker)[1]["net #0"].data.metrics
+    assert [(r.status, r.timing) for r in opened().read().results] == [
+        ("missing", None),
+        ("finished", None),
+    ]
+
+
+def test_every_field_survives_encoding():
+    sure = np.linspace(0, 1, len(BASE.outcome.val.rows), dtype=np.float32)
+    held_out = replace(BASE.outcome.val, confidence=sure, own=1 - sure)
+    curve = [replace(BASE.outcome.curve[0], train_loss=np.inf)]
+    sent = replace(BASE.outcome, held_out=held_out, curve=curve, params=np.int64(7))
+    found = encoding.decode_outcome(encoding.encode_outcome(sent), wide=True)
+    assert (found.curve, found.params, found.val.own) == (curve, 7, None)
+    assert all(np.array_equal(v, getattr(found.held_out, k)) for k, v in vars(held_out).items())
+    search = SearchRecord(tried=9, steps=[SearchStep(round="sizes", title="a")])
+    data = replace(STUDY.sweep.data, names=["caf\udce9.png"], units=[0])
+    sweep = replace(STUDY.sweep, data=data, search=search)
+    assert encoding.decode(Sweep, encoding.encode(sweep)) == sweep
+
+
+def test_a_bucket_without_its_client_is_refused_before_any_work(opened, monkeypatch):
+    tracker = drive(opened())
+    monkeypatch.setitem(sys.modules, "boto3", None)
+    MlflowClient(tracker.uri).create_experiment(tracker.sweep + "s3", "s3://bucket/files")
+    with pytest.raises(AnalysisError, match="pip install boto3"):
+        opened("s3").close_running()
 
 
 def test_an_unknown_sweep_lists_the_known_and_creates_nothing(opened, tmp_path):
