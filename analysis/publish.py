@@ -11,6 +11,7 @@ from pathlib import Path
 
 from analysis.decision.candidates import gather
 from analysis.errors import AnalysisError
+from analysis.inputs.sheets import Cells
 from analysis.records import Goal, Outcome, Run, Sweep
 from analysis.report.summary import Summary
 from analysis.report.writing import write_results
@@ -23,13 +24,13 @@ def write_report(
     tracker: Tracker,
     folder: Path,
     *,
-    latencies: Path | None = None,
+    latencies: Cells | None = None,
     goal: Goal | None = None,
     export_hint: str = "",
 ) -> Summary:
     """Write results.csv, report.html, figures/ and tables/ into `folder`.
 
-    `latencies` is a CSV of the user's own measurements, and `goal` replaces the sweep's.
+    `latencies` holds the user's own measurements, and `goal` replaces the sweep's.
     `export_hint` is appended to the export command that is shown.
     """
     report = folder / "report.html"

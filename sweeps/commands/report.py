@@ -16,12 +16,14 @@ def report(
     """Rebuild a sweep's report from MLflow."""
     from rich.console import Console
 
+    from ace_ray import delimited
     from analysis.publish import write_report
     from sweeps.home import Home
 
     place = Home.at(home)
     place.require_records()
+    cells = delimited.read(latencies) if latencies else None
     summary = write_report(
-        place.tracker(name), place.folder(name), latencies=latencies, export_hint=place.option
+        place.tracker(name), place.folder(name), latencies=cells, export_hint=place.option
     )
     Console().print(summary)

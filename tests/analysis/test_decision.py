@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from rich.console import Console
 
+from ace_ray import delimited
 from analysis.decision.candidates import gather
 from analysis.decision.findings import Findings
 from analysis.errors import AnalysisError
@@ -189,7 +190,9 @@ def test_the_terminal_table_fits_and_loses_no_digit(width):
 )
 def test_a_users_latencies_decide(study, tmp_path, text):
     (tmp_path / "phone.csv").write_text(text)
-    found, summary = decide(study, read_latencies(tmp_path / "phone.csv", study), margin=0.08)
+    found, summary = decide(
+        study, read_latencies(delimited.read(tmp_path / "phone.csv"), study), margin=0.08
+    )
     assert found.costs.chosen[:2].tolist() == [1.5, 20]
     assert summary.headline.startswith("Use vgg_mini") and "1 of 3" in summary.cautions[0]
 
@@ -197,9 +200,13 @@ def test_a_users_latencies_decide(study, tmp_path, text):
 def test_results_csv_is_a_latency_file_and_equal_shapes_share_a_latency(tmp_path):
     study, path = simulated_study(["=net"], variants=12), tmp_path / "times.csv"
     write_results(path, study, None)
-    assert read_latencies(path, study) == {r.run.key: r.timing.latency_ms for r in study.results}
+    assert read_latencies(delimited.read(path), study) == {
+        r.run.key: r.timing.latency_ms for r in study.results
+    }
     path.write_text("model,criterion,ratio,refit,latency_ms\n=net,ace,90%,FALSE,2\n")
-    assert read_latencies(path, study) == {r.run.key: 2 for r in study.results if r.ratio == 0.9}
+    assert read_latencies(delimited.read(path), study) == {
+        r.run.key: 2 for r in study.results if r.ratio == 0.9
+    }
 
 
 @pytest.mark.parametrize(
@@ -216,4 +223,6 @@ def test_results_csv_is_a_latency_file_and_equal_shapes_share_a_latency(tmp_path
 def test_a_doubtful_latency_file_is_refused(tmp_path, text, cause):
     (tmp_path / "times.csv").write_text(text)
     with pytest.raises(AnalysisError, match=cause):
-        read_latencies(tmp_path / "times.csv", simulated_study(["net"], variants=12))
+        read_latencies(
+            delimited.read(tmp_path / "times.csv"), simulated_study(["net"], variants=12)
+        )

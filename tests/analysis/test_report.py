@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
+from ace_ray import delimited
 from analysis.decision.candidates import gather
 from analysis.decision.findings import Findings
 from analysis.errors import AnalysisError
@@ -156,7 +157,9 @@ def test_from_mlflow_to_the_report_and_the_exported_run(tmp_path):
     assert (folder / "figures/pruning.pdf").exists()
 
     (tmp_path / "phone.csv").write_text("model,latency_ms\nvgg_mini,9\nfibernet,1\n")
-    write_report(tracker, folder, latencies=tmp_path / "phone.csv", goal=Goal(margin=0.2))
+    write_report(
+        tracker, folder, latencies=delimited.read(tmp_path / "phone.csv"), goal=Goal(margin=0.2)
+    )
     assert exported().model == "fibernet"
     assert not (folder / "figures/ranks-latency-all.svg").exists()
     write_report(tracker, folder, goal=Goal(budget=1e-3))

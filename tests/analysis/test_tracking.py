@@ -133,8 +133,8 @@ def test_what_is_deleted_in_the_ui_comes_back(opened):
     assert [result.status for result in opened().read().results] == ["missing", "finished"]
     assert_whole(drive(opened()))
     client.delete_experiment(runs["net #0"].info.experiment_id)
-    assert_whole(drive(opened()))
-    client.delete_run(runs["net #0"].info.run_id)
+    assert_whole(tracker := drive(opened()))
+    client.delete_run(held(tracker)[1]["net #0"].info.run_id)
     tracker.start(BASE.run)  # while the sweep runs
     assert_whole(drive(tracker))
 
