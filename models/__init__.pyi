@@ -2,6 +2,7 @@ from .building import architecture as architecture
 from .building import build as build
 from .building import skeleton as skeleton
 from .errors import ModelError as ModelError
+from .errors import UnknownName as UnknownName
 from .weights import Weights as Weights
 from .weights import fetch_weights as fetch_weights
 from .weights import load_weights as load_weights

@@ -1,12 +1,11 @@
 """Which models and options exist, and every check that needs no torch."""
 
 import re
-from collections.abc import Iterable, Mapping
-from difflib import get_close_matches
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from models.errors import ModelError
+from models.errors import ModelError, UnknownName
 from models.schedules import find_schedule
 from models.user_code import is_reference, source_files
 
@@ -23,6 +22,8 @@ BASELINES = (
     "efficientnet_v2_s",
     "vgg16",
 )
+# Listed here because asking torchvision takes seconds.
+TORCHVISION = tuple(Path(__file__).with_name("torchvision.txt").read_text("utf-8").split())
 
 # Each option with its default.
 OPTIONS: Mapping[str, Any] = {"pretrained": False, "weights": None}
@@ -63,8 +64,7 @@ def check_options(name: str, options: Mapping[str, Any]) -> None:
     for option, value in options.items():
         if option not in known:
             raise ModelError(
-                f"{name} has no option {option!r}.{_suggestion(option, known)} "
-                f"Its options are {', '.join(known)}."
+                f"{name} has no option {option!r}. Its options are {', '.join(known)}."
             )
         if option in _CHOICES and value not in _CHOICES[option]:
             raise ModelError(
@@ -91,25 +91,13 @@ def hub_repo(weights: str | Path) -> str | None:
 def _check_name(name: str) -> None:
     if is_reference(name):
         source_files(name)
-        return
-    common = (*OWN, *BASELINES)
-    if name in common:
-        return
-    # A slip in one of our own names, or in case or punctuation, is certain without torchvision.
-    plain = re.sub(r"[\W_]", "", name.lower())
-    close = [known for known in common if known.replace("_", "") == plain]
-    hint = _suggestion(name, close or OWN, cutoff=0.75)
-    if not hint:
-        import torchvision
-
-        classifiers = torchvision.models.list_models(torchvision.models)
-        if name in classifiers:
-            return
-        hint = _suggestion(name, [*OWN, *classifiers])
-    raise ModelError(
-        f"there is no model named {name!r}.{hint} "
-        "A model is fibernet, vgg_mini, a torchvision classifier, or file.py:build."
-    )
+    elif name not in (known := (*OWN, *TORCHVISION)):
+        raise UnknownName(
+            f"there is no model named {name!r}. "
+            "A model is fibernet, vgg_mini, a torchvision classifier, or file.py:build.",
+            name,
+            known,
+        )
 
 
 def _check_source_of_weights(name: str, options: Mapping[str, Any]) -> None:
@@ -126,8 +114,3 @@ def _check_source_of_weights(name: str, options: Mapping[str, Any]) -> None:
         raise ModelError(f"{name}: weights must be a path or hf:OWNER/REPO, not {weights!r}")
     if hub_repo(weights) is None and not Path(weights).expanduser().exists():
         raise ModelError(f"{name}: the weights file {weights} does not exist")
-
-
-def _suggestion(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
-    close = get_close_matches(str(word).lower(), known, n=1, cutoff=cutoff)
-    return f" Did you mean {close[0]!r}?" if close else ""

@@ -4,18 +4,16 @@ import sys
 import pytest
 import torchvision
 
-from models import ModelError, names
+from ace_ray.wording import closest
+from models import ModelError, UnknownName, names
 
 
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
-        ("fibrenet", {}, "Did you mean 'fibernet'"),
-        ("ResNet-18", {}, "Did you mean 'resnet18'"),
-        ("resnt50", {}, "Did you mean 'resnet50'"),
         ("fcn_resnet50", {}, "no model named"),
         ("net.py", {}, "as in my_net.py:build"),
-        ("resnet18", {"pretraind": True}, "Did you mean 'pretrained'"),
+        ("resnet18", {"pretraind": True}, "Its options are pretrained, weights"),
         ("resnet18", {"t": 3}, "no option 't'"),
         ("resnet18", {"pretrained": "yes"}, "true or false"),
         ("resnet18", {"pretrained": True, "weights": "hf:a/b"}, "not both"),
@@ -33,8 +31,19 @@ def test_a_fault_is_named(name, options, message):
         names.check(name, 32, options)
 
 
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [("fibrenet", "fibernet"), ("ResNet-18", "resnet18"), ("resnt50", "resnet50")],
+)
+def test_an_unknown_name_comes_with_the_known_ones(typed, meant):
+    with pytest.raises(UnknownName) as caught:
+        names.check(typed, 32, {})
+    assert closest(caught.value.typed, caught.value.known) == meant
+
+
 def test_every_real_name_passes_with_its_defaults():
-    for name in [*names.OWN, *torchvision.models.list_models(torchvision.models)]:
+    assert list(names.TORCHVISION) == torchvision.models.list_models(torchvision.models)
+    for name in [*names.OWN, *names.TORCHVISION]:
         options = names.with_defaults(name, {})
         names.check(name, 224, options)
         assert options["pretrained"] is False
