@@ -9,6 +9,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from ace_ray.running import evaluating, for_model
+from ace_ray.unwrapping import plain
 
 
 def count_params(model: nn.Module) -> int:
@@ -18,6 +19,7 @@ def count_params(model: nn.Module) -> int:
 
 def count_macs(model: nn.Module, example: Tensor) -> int:
     """Multiply-adds per image in convolutions and matrix products. `example` is a batch."""
+    model = plain(model)
     with evaluating(model), _unfused_attention(), FlopCounterMode(display=False) as counter:
         model(for_model(example[:1], model))
     return counter.get_total_flops() // 2

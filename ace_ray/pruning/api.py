@@ -22,6 +22,7 @@ from ace_ray.pruning.names import BUDGETS, refits_by_default
 from ace_ray.pruning.ranking import Ranking, Scores
 from ace_ray.pruning.refit import layerwise
 from ace_ray.running import Batches, evaluating, first_images
+from ace_ray.unwrapping import plain_copy
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +58,7 @@ def prune(
         threshold: For `ace`, the standard deviations above the mean at which a unit is on.
     """
     _check_amount(ratio, budget)
+    model = plain_copy(model)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         example = first_images(batches)

@@ -23,15 +23,15 @@ def test_removing_units_equals_masking_them(build):
     @settings(max_examples=8, deadline=None, derandomize=True, database=None)
     @given(st.randoms(use_true_random=False))
     def check(random):
-        keep = torch.ones(coupling.ledger.count, dtype=torch.bool).numpy()
+        keep = torch.ones(coupling.unit_map.count, dtype=torch.bool).numpy()
         for group in coupling.groups:
             size = group.cells.shape[1]
             count = random.randint(1, min(size - group.fewest, 3))
             for cell in group.cells:
                 keep[random.sample(cell.tolist(), count)] = False
-        smaller = cut(coupling.model, coupling.ledger, keep)
+        smaller = cut(coupling.model, coupling.unit_map, keep)
         assert nets.parameters(smaller) < nets.parameters(model)
-        masked = masked_output(model, IMAGES, coupling.ledger, keep)
+        masked = masked_output(model, IMAGES, coupling.unit_map, keep)
         torch.testing.assert_close(smaller(IMAGES), masked, atol=1e-5, rtol=1e-4)
 
     check()

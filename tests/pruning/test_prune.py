@@ -151,7 +151,7 @@ def test_inside_inference_mode_and_with_images_of_several_sizes():
         ({"model": nets.grouped(), "layers": "dense"}, "nothing to prune"),
         ({"batches": []}, "no calibration images"),
         ({"batches": iter([])}, "not a generator"),
-        ({"batches": [{"image": IMAGES}]}, "pair of tensors"),
+        ({"batches": [{"left": IMAGES, "right": IMAGES}]}, "holds the images"),
         ({"batches": [(IMAGES[:, :1], None)]}, "fails on inputs of shape"),
         ({"batches": [(IMAGES * torch.nan, None)]}, "NaN"),
         ({"batches": [(IMAGES, torch.arange(4, 8))], "criterion": "ace"}, "has 5 outputs"),

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from copy import deepcopy
 
 import numpy as np
 import torch
@@ -12,6 +11,7 @@ from torch import Tensor, nn
 from ace_ray.errors import InputError
 from ace_ray.pruning.graph.indexing import PREFIX, rewrite
 from ace_ray.pruning.graph.units import UnitMap
+from ace_ray.unwrapping import WRAPPER_NAMES, copy_of, plain
 
 Keep = NDArray[np.bool_]
 """For each unit of a map, whether it stays."""
@@ -19,7 +19,7 @@ Keep = NDArray[np.bool_]
 
 def cut(model: nn.Module, unit_map: UnitMap, keep: Keep) -> nn.Module:
     """A copy of the traced `model` with only the units to `keep`."""
-    model = deepcopy(model)
+    model = copy_of(model)
     tensors = model.state_dict(keep_vars=True)
     # A grouped weight is cut on axis 1 while it still has all of its rows.
     for (key, axis), ids in sorted(unit_map.slices.items(), key=lambda item: -item[0][1]):
@@ -38,6 +38,9 @@ def restore(skeleton: nn.Module, state_dict: Mapping[str, Tensor]) -> nn.Module:
 
     Use the returned module: `skeleton` is consumed.
     """
+    if not isinstance(skeleton, nn.Module) or not skeleton.state_dict().keys() <= state_dict.keys():
+        skeleton = plain(skeleton)
+        state_dict = _unwrapped(state_dict, skeleton)
     present = skeleton.state_dict().keys()
     device = next(skeleton.parameters(), torch.empty(0)).device
     lookups: dict[str, dict[str, Tensor]] = defaultdict(dict)
@@ -56,6 +59,16 @@ def restore(skeleton: nn.Module, state_dict: Mapping[str, Tensor]) -> nn.Module:
     except (AttributeError, RuntimeError) as error:
         raise InputError(f"These weights belong to another architecture. {error}") from error
     return skeleton
+
+
+def _unwrapped(state_dict: Mapping[str, Tensor], skeleton: nn.Module) -> Mapping[str, Tensor]:
+    """Without the prefixes of wrappers that the skeleton does not have."""
+    for name in WRAPPER_NAMES:
+        prefixed = state_dict and all(key.startswith(f"{name}.") for key in state_dict)
+        if prefixed and not hasattr(skeleton, name):
+            inner = {key.partition(".")[2]: tensor for key, tensor in state_dict.items()}
+            return _unwrapped(inner, skeleton)
+    return state_dict
 
 
 def _take(tensor: Tensor, axis: int, stays: Keep) -> Tensor:
