@@ -3,14 +3,18 @@ BIN := .venv/bin
 # A prefix for every command that starts Ray or MLflow, such as a network sandbox.
 SANDBOX ?=
 
-.PHONY: install demo test test-all test-faults test-package lint bench
+.PHONY: install lock demo test test-all test-faults test-package lint bench
 
 install: .venv/.installed
 
-.venv/.installed: pyproject.toml
+.venv/.installed: pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet torch==2.14.1 torchvision==0.29.1 --editable '.[dev]'
+	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[dev]'
 	touch $@
+
+# Writes the versions in .venv to the lock file: run it after an upgrade that passes the tests.
+lock:
+	$(BIN)/pip freeze --exclude-editable > requirements.lock
 
 demo: install
 	$(SANDBOX) $(BIN)/ace-ray run demo

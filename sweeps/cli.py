@@ -1,5 +1,6 @@
 """The `ace-ray` command."""
 
+import os
 import signal
 import sys
 
@@ -18,6 +19,7 @@ from sweeps.commands import (
     submit,
     ui,
 )
+from sweeps.errors import is_ours
 
 app = typer.Typer(
     help="Find the smallest, fastest CNN that is as accurate as the best, with the evidence.",
@@ -49,17 +51,26 @@ app.command(hidden=True)(submit.drive)
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    _open_closed_streams()
     try:
         app()
     except (ValueError, OSError) as error:
         # Any other ValueError is a fault of ours, and keeps its traceback.
-        ours = type(error).__module__.partition(".")[0] in (
-            "ace_ray",
-            "analysis",
-            "models",
-            "sweeps",
-        )
-        if not (ours or isinstance(error, OSError)):
+        if not (is_ours(error) or isinstance(error, OSError)):
             raise
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
+    finally:
+        try:
+            sys.stdout.flush()
+        except BrokenPipeError:  # the reader has left, as `head` does
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+
+
+def _open_closed_streams() -> None:
+    """Or the next file that is opened would take a stream's number, and get its output."""
+    while (number := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(number, True)
+    os.close(number)
+    sys.stdout = sys.stdout or os.fdopen(1, "w", closefd=False)
+    sys.stderr = sys.stderr or os.fdopen(2, "w", closefd=False)

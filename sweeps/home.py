@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock, Timeout
 
-from sweeps.commands.options import DEFAULT_HOME
+from sweeps import DEFAULT_HOME, environment
 from sweeps.errors import SweepError
 
 if TYPE_CHECKING:
     from analysis.tracking import Tracker
     from sweeps.store.store import Store
+
+LOG = "ray.log"
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Home:
         home = cls(path.expanduser().resolve(), store_uri)
         if home.path.is_file():
             raise SweepError(f"--home {path} is a file, not a folder")
-        os.environ.setdefault("MPLCONFIGDIR", str(home.cache / "matplotlib"))
+        environment.for_home(home.cache)
         return home
 
     @property
@@ -49,8 +51,16 @@ class Home:
         """What another command needs to find this home."""
         return "" if self.path == DEFAULT_HOME.resolve() else f"--home {quote(str(self.path))}"
 
+    @property
+    def origin(self) -> str:
+        """What tells its sweeps from other homes' in a store that they share."""
+        return str(self.path) if self.store_uri else ""
+
     def folder(self, sweep: str) -> Path:
         return self.path / sweep
+
+    def log(self, sweep: str) -> Path:
+        return self.folder(sweep) / LOG
 
     def lock(self, sweep: str) -> Path:
         return self.folder(sweep) / ".lock"

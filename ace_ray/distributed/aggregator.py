@@ -1,14 +1,16 @@
-"""Calibration statistics, counted by one task per shard and added up by one actor.
+"""Calibration statistics, counted shard by shard across the cluster and added up by one actor.
 
 Ray runs a task again when its worker dies, even after it has reported, so the actor counts each
 shard once. It adds them in shard order, so that rounding never depends on who was first. If the
 actor dies it restarts empty, and the shards that it lacks are counted again.
 """
 
+import time
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import ray
@@ -16,7 +18,9 @@ from ray.actor import ActorHandle
 
 from ace_ray.pruning.statistics import merge
 
-ROUNDS = 4
+ROUNDS = 5
+WORTH_SECONDS = 8  # of counting, below which a task would spend longer importing torch
+PATIENCE_SECONDS = 30
 
 Collected = tuple[list[int], Any, set[str]]
 
@@ -59,23 +63,51 @@ def start_aggregator() -> ActorHandle:
     return actor.remote()
 
 
-@ray.remote
 def _count(count: Callable, shard: Any, number: int, aggregator: ActorHandle, name: str) -> None:
     node = ray.util.get_node_ip_address()
     ray.get(aggregator.add.remote(name, number, count(shard), node))
 
 
-def gather(
-    count: Callable[[Any], Any], shards: Sequence[Any], aggregator: ActorHandle, **resources: float
-) -> tuple[Any, set[str]]:
-    """The sum of `count` over the shards, and the nodes that it ran on."""
-    name = uuid.uuid4().hex
-    task = _count.options(scheduling_strategy="SPREAD", **resources)
-    missing: Sequence[int] = range(len(shards))
-    for _ in range(ROUNDS):
-        ray.get([task.remote(count, shards[n], n, aggregator, name) for n in missing])
-        collected: ray.ObjectRef[Collected] = aggregator.collect.remote(name, len(shards))
-        missing, total, nodes = ray.get(collected)
-        if not missing:
-            return total, nodes
-    raise RuntimeError(f"the actor that adds up calibration statistics died {ROUNDS} times")
+@dataclass
+class Scattered:
+    """Counts over shards, with the help of tasks wherever `needs` are free."""
+
+    aggregator: ActorHandle
+    needs: dict[str, float]  # of one task, by Ray's name for the resource
+    worth_seconds: float = WORTH_SECONDS
+    nodes: set[str] = field(default_factory=set)  # that have counted
+
+    def __call__(self, shards: Iterable[Any]) -> Callable[[Callable[[Any], Any]], Any]:
+        return partial(self.gather, shards=list(shards))
+
+    def gather(self, count: Callable[[Any], Any], shards: Sequence[Any]) -> Any:
+        """The sum of `count` over the shards. No task is waited on for long, so none deadlocks."""
+        name, began = uuid.uuid4().hex, time.monotonic()
+        _count(count, shards[0], 0, self.aggregator, name)
+        seconds = (time.monotonic() - began) * len(shards)
+        if shards[1:] and seconds >= self.worth_seconds and (helpers := self._room()):
+            task = ray.remote(_count).options(
+                num_cpus=self.needs["CPU"],
+                num_gpus=self.needs.get("GPU", 0),
+                scheduling_strategy="SPREAD",
+            )
+            ours = range(0, len(shards), helpers + 1)
+            theirs = [n for n in range(len(shards)) if n not in ours]
+            tasks = [task.remote(count, shards[n], n, self.aggregator, name) for n in theirs]
+            for n in ours[1:]:
+                _count(count, shards[n], n, self.aggregator, name)
+            for late in ray.wait(tasks, num_returns=len(tasks), timeout=PATIENCE_SECONDS)[1]:
+                ray.cancel(late)
+        for _ in range(ROUNDS):
+            collected: ray.ObjectRef[Collected] = self.aggregator.collect.remote(name, len(shards))
+            missing, total, nodes = ray.get(collected)
+            if not missing:
+                self.nodes |= nodes
+                return total
+            for n in missing:
+                _count(count, shards[n], n, self.aggregator, name)
+        raise RuntimeError("the actor that adds up calibration statistics keeps dying")
+
+    def _room(self) -> int:
+        free = ray.available_resources()
+        return int(min(free.get(name, 0) // need for name, need in self.needs.items() if need))

@@ -3,7 +3,8 @@ from typing import Annotated
 
 import typer
 
-from sweeps.commands.options import DEFAULT_HOME, HomeFolder, SweepName
+from sweeps import DEFAULT_HOME
+from sweeps.commands.options import HomeFolder, SweepName
 
 
 def export(
@@ -21,9 +22,9 @@ def export(
     chosen, outcome, sweep = choose_run(place.tracker(name), run)
 
     from ace_ray import shipping
-    from sweeps.work import nets
+    from sweeps.stages.model import exported
 
-    difference = shipping.export(*nets.exported(outcome.model_uri, sweep.data.classes), out)
+    difference = shipping.export(*exported(outcome.model_uri, sweep.data.classes), out)
     amount = chosen.budget or (f"{chosen.ratio * 100:g}%" if chosen.parent else "")
     what = " ".join(filter(None, [chosen.model, chosen.criterion, amount]))
     print(

@@ -5,8 +5,6 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-DEFAULT_HOME = Path("runs")
-
 SweepFile = Annotated[str, Argument(help="A YAML file, or a name from `ace-ray sweeps`.")]
 Overrides = Annotated[
     list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Such as train.epochs=5.")

@@ -3,7 +3,8 @@ from typing import Annotated
 
 import typer
 
-from sweeps.commands.options import DEFAULT_HOME, HomeFolder, Overrides, StoreUri, SweepFile
+from sweeps import DEFAULT_HOME
+from sweeps.commands.options import HomeFolder, Overrides, StoreUri, SweepFile
 
 
 def plan(
@@ -12,6 +13,9 @@ def plan(
     home: HomeFolder = DEFAULT_HOME,
     store: StoreUri = None,
     keys: Annotated[bool, typer.Option("--keys", help="List each stage with its key.")] = False,
+    download: Annotated[
+        bool, typer.Option("--download", help="Fetch every weight that the sweep may need.")
+    ] = False,
 ) -> None:
     """Show what is cached and what would run. Starts no Ray."""
     from sweeps.spec.loading import load
@@ -19,30 +23,35 @@ def plan(
     spec = load(sweep, overrides or [])
 
     from sweeps import machine
+    from sweeps.execution.preparing import prepare
+    from sweeps.execution.side_process import SideProcess
     from sweeps.home import Home
-    from sweeps.ledger import Ledger
+    from sweeps.planning.state import SweepState
 
-    ledger = Ledger(spec, Home.at(home, store), None)
-    with closing(ledger.aside):
-        ledger.inspect()
+    place = Home.at(home, store)
+    state = SweepState(spec, place.store(), place.cache)
+    with closing(SideProcess(None)) as side:
+        prepare(state, side, download)
     elsewhere = spec.timing.device == "cuda" and not machine.graphics_card()
-    ledger.replan("a cluster's GPU" if elsewhere else machine.timing_hardware(spec.timing))
+    state.replan("a cluster's GPU" if elsewhere else machine.timing_hardware(spec.timing))
 
-    catalogue, cells = ledger.data.catalogue, ledger.plan.cells
+    catalogue, rows = state.data.catalogue, state.plan.rows
     print(
         f"{spec.name}: {len(catalogue.entries):,} images in {len(catalogue.classes):,} classes, "
-        f"{len(cells):,} runs\n\n{'stage':<10}{'cached':>8}{'to run':>8}"
+        f"{len(rows):,} runs\n\n{'stage':<10}{'cached':>8}{'to run':>8}"
     )
-    for kind, (done, total) in ledger.counts().items():
+    for kind, (done, total) in state.counts().items():
         print(f"{kind:<10}{done:>8}{total - done:>8}")
     if keys:
         print()
-        for stage in ledger.stages:
-            state = "cached" if ledger.store.find(stage) else "to run"
-            print(f"{stage.key}  {state}  {stage.kind} {stage.title}")
-    broken = {f"{c.run.model} would fail: {cause}" for c in cells if (cause := ledger.cause(c))}
-    notes = [*catalogue.notes, *ledger.plan.notes, *sorted(broken)]
-    if not ledger.data.decoded:
+        for stage in state.stages:
+            status = "cached" if state.store.find(stage) else "to run"
+            print(f"{stage.key}  {status}  {stage.KIND} {stage.title}")
+    broken = {
+        f"{r.run.model} would fail: {why}" for r in rows if (why := state.failure(r.evaluate))
+    }
+    notes = [*catalogue.notes, *state.plan.notes, *sorted(broken)]
+    if not state.data.decoded:
         notes.append(
             "Splits are drawn after decoding, so the keys that follow from them may change."
         )

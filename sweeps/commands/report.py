@@ -3,7 +3,8 @@ from typing import Annotated
 
 import typer
 
-from sweeps.commands.options import DEFAULT_HOME, HomeFolder, SweepName
+from sweeps import DEFAULT_HOME
+from sweeps.commands.options import HomeFolder, SweepName
 
 
 def report(

@@ -2,7 +2,8 @@ from typing import Annotated
 
 import typer
 
-from sweeps.commands.options import DEFAULT_HOME, HomeFolder, Overrides, StoreUri, SweepFile
+from sweeps import DEFAULT_HOME
+from sweeps.commands.options import HomeFolder, Overrides, StoreUri, SweepFile
 
 INTERRUPTED = 130
 
@@ -13,6 +14,7 @@ def run(
     home: HomeFolder = DEFAULT_HOME,
     store: StoreUri = None,
     address: Annotated[str | None, typer.Option(help="Join this Ray cluster.")] = None,
+    retime: Annotated[bool, typer.Option("--retime", help="Time the models afresh.")] = False,
 ) -> None:
     """Run a sweep, or what is left of it, and write its report."""
     from sweeps.spec.loading import load
@@ -26,7 +28,7 @@ def run(
 
     place = Home.at(home, store)
     try:
-        finished = runner.run(spec, place, address)
+        finished = runner.run(spec, place, address, retime)
     except KeyboardInterrupt:
         typer.echo("Stopped. Finished work is kept: run the same command to go on.", err=True)
         raise typer.Exit(INTERRUPTED) from None
@@ -34,6 +36,6 @@ def run(
         typer.echo("Everything was in the store already.")
     Console().print(finished.summary)
     if finished.failures:
-        log = place.folder(spec.name) / runner.LOG
+        log = place.log(spec.name)
         typer.echo(f"{len(finished.failures)} of the runs failed; details are in {log}", err=True)
         raise typer.Exit(1)

@@ -2,7 +2,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sweeps.commands.options import DEFAULT_HOME, HomeFolder, StoreUri
+from sweeps import DEFAULT_HOME
+from sweeps.commands.options import HomeFolder, StoreUri
 
 if TYPE_CHECKING:
     from sweeps.store.cleanup import Inventory
@@ -24,10 +25,11 @@ def store(
     from rich.filesize import decimal
 
     from sweeps.home import Home
+    from sweeps.stages.kinds import KINDS
     from sweeps.store.cleanup import Inventory
 
     opened = Home.at(home, store).store()
-    inventory = Inventory(opened, forget or [])
+    inventory = Inventory(opened, KINDS, forget or [])
     _show_sweeps(inventory)
     unused = inventory.unused()
     total = decimal(sum(unused.values()))
@@ -49,7 +51,7 @@ def store(
     if not yes:
         typer.confirm(question, abort=True)
     # A run may have started while we waited for the answer.
-    print(f"Dropped {decimal(Inventory(opened, forget or []).drop(unused))}.")
+    print(f"Dropped {decimal(Inventory(opened, KINDS, forget or []).drop(unused))}.")
 
 
 def _show_sweeps(inventory: "Inventory") -> None:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from sweeps import DEFAULT_HOME
 from sweeps.commands.options import (
-    DEFAULT_HOME,
     HomeFolder,
     Overrides,
     StoreUri,
@@ -113,7 +113,7 @@ def head_of(cluster: Path, store: str | None = None) -> "Head":
 
 
 def _follow(job: "JobDetails", head: "Head", home: Path) -> None:
-    from sweeps.execution.runner import LOG
+    from sweeps.home import LOG
     from sweeps.remote.head import Unreachable
     from sweeps.remote.jobs import Jobs, name_of
 

@@ -6,16 +6,10 @@ from typing import Annotated
 
 import typer
 
-from sweeps.commands.options import DEFAULT_HOME, HomeFolder
+from sweeps import DEFAULT_HOME, environment
+from sweeps.commands.options import HomeFolder
 from sweeps.commands.submit import head_of
 from sweeps.errors import SweepError
-
-QUIET = {
-    "MLFLOW_DISABLE_TELEMETRY": "true",
-    "MLFLOW_MODEL_CATALOG_URI": "",
-    "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
-    "MLFLOW_LOGGING_LEVEL": "WARNING",
-}
 
 
 def ui(
@@ -50,7 +44,7 @@ def ui(
         "1",
     ]
     server += ["--backend-store-uri", place.tracking_uri, "--uvicorn-opts", "--log-level warning"]
-    os.execve(sys.executable, [sys.executable, *server], os.environ | QUIET)
+    os.execve(sys.executable, [sys.executable, *server], os.environ | environment.MLFLOW_SERVER)
 
 
 def _forward(cluster: Path, port: int) -> None:

@@ -14,8 +14,15 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from sweeps.execution.forecast import Forecast
+
 SHOWN = 6
-LINE_SECONDS = 30  # between lines, where the output is no terminal
+LINE_SECONDS = 20  # between lines, where the output is no terminal
+
+
+class _Terminal(Console):
+    def on_broken_pipe(self) -> None:
+        self.quiet = True  # a sweep outlives whoever was reading
 
 
 class Progress:
@@ -25,50 +32,37 @@ class Progress:
         self._step = "Reading the images"
         self._counts: dict[str, tuple[int, int]] = {}
         self._running: dict[str, str] = {}
-        self._work: dict[str, float] = {}  # of each stage that remained at the last plan
-        self._share: dict[str, float] = {}
-        self._work_done = self._work_left = 0.0
-        self._working_since = 0.0
+        self.forecast = Forecast()
         self._deadline: float | None = None
 
     def say(self, text: str, style: str = "") -> None:
         self.console.print(Text(text, style), soft_wrap=True)
 
     def step(self, text: str) -> None:
-        self._step = text
-        self._line(now=True)
+        if text != self._step:
+            self._step = text
+            self._line(now=True)
 
     def count(self, counts: dict[str, tuple[int, int]]) -> None:
         """Stages done and in all, by kind."""
         self._counts = counts
         self._line()
 
-    def expect(self, work: dict[str, float]) -> None:
-        """The work that remains, by key."""
-        self._work, self._share, self._work_left = work, {}, sum(work.values())
-
     def advance(self, key: str, text: str | None, share: float) -> None:
         """`text` describes a running stage, and is None once it has ended."""
         # A new dict, since the display reads it from another thread.
         self._running = {k: v for k, v in (self._running | {key: text or ""}).items() if v}
-        gained = self._work.get(key, 0) * (share - self._share.get(key, 0))
-        self._share[key] = share
-        self._work_done += gained
-        self._work_left -= gained
         now = time.monotonic()
-        self._working_since = self._working_since or now
-        if gained and self._work_done > 0:
-            self._deadline = now + (now - self._working_since) / self._work_done * self._work_left
+        self.forecast.advance(key, share, now, len(self._running))
+        if share and (left := self.forecast.seconds_left()) is not None:
+            self._deadline = now + left
         self._line()
 
     def __rich__(self) -> Group:
         bars = Table.grid(padding=(0, 2))
         for kind, (done, total) in self._counts.items():
             bars.add_row(f"  {kind}", ProgressBar(total, done, width=30), f"{done}/{total}")
-        running = list(self._running.values())
-        if running[SHOWN:]:
-            running[SHOWN:] = [f"and {len(running) - SHOWN} more"]
-        lines = (Text(f"  {text}", "dim", no_wrap=True, overflow="ellipsis") for text in running)
+        lines = (Text(f"  {s}", "dim", no_wrap=True, overflow="ellipsis") for s in self._shown())
         return Group(Text.assemble((self._step, "bold"), "  ", self._clock()), bars, *lines)
 
     def _clock(self) -> str:
@@ -85,7 +79,12 @@ class Progress:
         self._last_line = time.monotonic()
         done, total = (sum(count[n] for count in self._counts.values()) for n in (0, 1))
         state = f"{done}/{total} stages done, {len(self._running)} running, " if total else ""
-        self.say(f"{self._step}: {state}{self._clock()}")
+        self.say("\n  ".join([f"{self._step}: {state}{self._clock()}", *self._shown()]))
+
+    def _shown(self) -> list[str]:
+        running = list(self._running.values())
+        more = [f"and {len(running) - SHOWN} more"] if running[SHOWN:] else []
+        return running[:SHOWN] + more
 
 
 def _duration(seconds: float) -> str:
@@ -99,10 +98,11 @@ def displayed(log: Path) -> Iterator[Progress]:
     for stream in streams:
         stream.flush()
     kept = [os.dup(1), os.dup(2)]
-    with log.open("ab") as sink, os.fdopen(kept[0], "w", errors="replace") as terminal:
+    terminal = os.fdopen(kept[0], "w", errors="replace")
+    with log.open("ab") as sink:
         os.dup2(sink.fileno(), 1)
         os.dup2(sink.fileno(), 2)
-        progress = Progress(Console(file=terminal))
+        progress = Progress(_Terminal(file=terminal))
         quiet = {"redirect_stdout": False, "redirect_stderr": False, "transient": True}
         try:
             with Live(progress, console=progress.console, refresh_per_second=2, **quiet):  # type: ignore[arg-type]
@@ -113,3 +113,5 @@ def displayed(log: Path) -> Iterator[Progress]:
                     stream.flush()
                 os.dup2(original, number)
             os.close(kept[1])
+            with suppress(BrokenPipeError):
+                terminal.close()

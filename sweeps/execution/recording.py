@@ -5,14 +5,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import safetensors.numpy
-
 from analysis.errors import TrackingError
-from analysis.records import Epoch, Outcome, Predictions, Sweep, Timing
+from analysis.records import Epoch, Outcome, Sweep, Timing
 from sweeps.errors import SweepError
 from sweeps.home import Home
-from sweeps.planning.rows import Cell
-from sweeps.stages import MODEL_FILE, PREDICTIONS_FILE, Prune, Train
+from sweeps.planning.data import SweepData
+from sweeps.planning.rows import ResultRow
 from sweeps.store.store import Store
 
 RETRY_SECONDS = 5
@@ -20,10 +18,10 @@ PATIENCE_SECONDS = 120
 
 
 class Recorder:
-    def __init__(self, home: Home, sweep: str, store: Store, train_images: Callable) -> None:
+    def __init__(self, home: Home, sweep: str, store: Store, data: SweepData) -> None:
         self.tracker = home.tracker(sweep)
         self.tracker.close_running()
-        self._store, self._train_images = store, train_images
+        self._store, self._data = store, data
         self._away_until = 0.0
 
     def live(self, write: Callable[[], None]) -> None:
@@ -32,21 +30,22 @@ class Recorder:
             with self._surviving():
                 write()
 
-    def start(self, cell: Cell, parent: Cell | None) -> None:
+    def start(self, row: ResultRow, parent: ResultRow | None) -> None:
         if parent:  # it may have come from the store, and a run is nested under its parent
             self.live(lambda: self.result(parent, None))
-        self.live(lambda: self.tracker.start(cell.run))
+        self.live(lambda: self.tracker.start(row.run))
 
-    def epoch(self, cell: Cell, epoch: dict[str, Any]) -> None:
-        self.live(lambda: self.tracker.epoch(cell.run, Epoch(**epoch)))
+    def epoch(self, row: ResultRow, epoch: Epoch) -> None:
+        self.live(lambda: self.tracker.epoch(row.run, epoch))
 
-    def result(self, cell: Cell, failure: str | None) -> None:
-        if failure:
-            self.tracker.fail(cell.run, failure)
-        elif self._store.find(cell.evaluate):
-            timing = self._timing(cell)
-            if not self.tracker.recorded(cell.run, timing):
-                self.tracker.finish(cell.run, self._outcome(cell), timing)
+    def result(self, row: ResultRow, failure: str | None) -> None:
+        """`failure` is why its evaluation is missing. One whose timing failed keeps its scores."""
+        if made := self._store.find(row.evaluate):
+            timing = self._timing(row)
+            if not self.tracker.recorded(row.run, timing, made.digest):
+                self.tracker.finish(row.run, self._outcome(row), timing, made.digest)
+        elif failure:
+            self.tracker.fail(row.run, failure)
 
     def settle(self, write: Callable[[], Any], patient: bool, on_wait: Callable[[], None]) -> Any:
         """A write that must land. It waits a while for an MLflow that is away."""
@@ -62,9 +61,11 @@ class Recorder:
             on_wait()
             time.sleep(RETRY_SECONDS)
 
-    def publish(self, sweep: Sweep, results: list[tuple[Cell, str | None]]) -> None:
-        for cell, failure in results:
-            self.result(cell, failure)
+    def publish(self, sweep: Sweep, results: list[tuple[ResultRow, str | None]]) -> None:
+        for row, failure in results:
+            self.result(row, failure)
+            if not (failure or self._store.find(row.evaluate)):
+                self.tracker.withdraw(row.run)
         self.tracker.close_running()
         self.tracker.publish(sweep)
 
@@ -78,30 +79,21 @@ class Recorder:
             now = time.monotonic()
             self._away_until = now + max(RETRY_SECONDS, 10 * (now - began))
 
-    def _timing(self, cell: Cell) -> Timing | None:
-        timed = self._store.find(cell.time)
-        return Timing(**timed.result, hardware=cell.time.hardware) if timed else None
+    def _timing(self, row: ResultRow) -> Timing | None:
+        if not self._store.find(row.time):
+            return None
+        timed = row.time.result(self._store)
+        speed = timed.model_dump(include={"latency_ms", "latency_iqr_ms", "throughput"})
+        return Timing(**speed, hardware=row.time.hardware)
 
-    def _outcome(self, cell: Cell) -> Outcome:
-        stage = cell.evaluate.model
-        made = self._store[stage]
-        arrays = safetensors.numpy.load(self._store.read(cell.evaluate, PREDICTIONS_FILE))
-        val, test = (
-            Predictions(**{key: arrays[f"{split}.{key}"] for key in ("rows", "labels", "top")})
-            for split in ("val", "test")
-        )
-        trained: Train = stage.score.model if isinstance(stage, Prune) else stage
-        scored = self._store[stage.score].result if isinstance(stage, Prune) else {}
-        copied = ("params", "macs", "bytes", "best_epoch", "seconds")
+    def _outcome(self, row: ResultRow) -> Outcome:
+        made = self._store[row.evaluate.model]
+        predictions = row.evaluate.predictions(self._store)
         return Outcome(
-            val=val,
-            test=test,
-            train_images=self._train_images(trained.lesson.train),
-            model_uri=self._store.uri_of(stage, MODEL_FILE),
+            val=predictions["val"],
+            test=predictions["test"],
+            train_images=self._data.count(row.train),
             hardware=made.hardware,
             versions=made.versions,
-            curve=[Epoch(**epoch) for epoch in made.result["curve"]],
-            removed=made.result.get("removed", 0.0),
-            identifiable=scored.get("identifiable", {}),
-            **{name: made.result[name] for name in copied},
+            **row.evaluate.model.columns(self._store),
         )

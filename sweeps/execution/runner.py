@@ -1,33 +1,30 @@
-"""Runs a sweep, phase by phase. The store says what is missing, and Ray where and when it runs."""
+"""Runs a sweep: draws the plan, runs what is ready, and draws it again until nothing is left."""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from analysis.records import Goal, Sweep
+from analysis.records import Epoch, Goal, Sweep
 from sweeps import machine
+from sweeps.errors import explain
+from sweeps.execution.preparing import preparations, prepare
 from sweeps.execution.progress import Progress, displayed
 from sweeps.execution.recording import Recorder
+from sweeps.execution.side_process import SideProcess
 from sweeps.home import Home
-from sweeps.ledger import Ledger
-from sweeps.planning.plan import stages_of
-from sweeps.planning.rows import Cell
+from sweeps.planning.rows import ResultRow
+from sweeps.planning.state import Job, SweepState
 from sweeps.spec.loading import to_yaml
 from sweeps.spec.schema import Spec
-from sweeps.stages import Features, Prune, Score, Shards, Time, Train
+from sweeps.stages.base import Place, Stage
+from sweeps.stages.context import Context
 from sweeps.store import references
-from sweeps.store.keys import Stage
-from sweeps.work import explain
-from sweeps.work.context import Context
 
 if TYPE_CHECKING:
     from analysis.report.summary import Summary
     from sweeps.execution.ray.cluster import Cluster
-
-LOG = "ray.log"
-STAGE_WORK = 2e10  # the fixed cost of a stage, in multiply-adds that take as long
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,120 +34,118 @@ class Finished:
     performed: int  # stages that were not in the store
 
 
-def run(spec: Spec, home: Home, address: str | None = None) -> Finished:
+def run(spec: Spec, home: Home, address: str | None = None, retime: bool = False) -> Finished:
     waiting = f"Waiting for another run of {spec.name} in this home to end."
-    log = home.folder(spec.name) / LOG
+    log = home.log(spec.name)
     with home.alone(spec.name, lambda: print(waiting, flush=True)), displayed(log) as progress:
-        ledger = Ledger(spec, home, log)
-        with closing(ledger.aside), references.running(home, ledger):
-            return Runner(ledger, home, address, progress).run()
+        state = SweepState(spec, home.store(), home.cache)
+        return Runner(state, home, address, progress).run(retime)
 
 
 class Runner:
-    def __init__(self, ledger: Ledger, home: Home, address: str | None, progress: Progress) -> None:
-        self._ledger, self._home, self._address, self._progress = ledger, home, address, progress
-        self._spec = ledger.spec
+    def __init__(
+        self, state: SweepState, home: Home, address: str | None, progress: Progress
+    ) -> None:
+        self._state, self._home, self._address, self._progress = state, home, address, progress
+        self._spec, self._store = state.spec, state.store
+        self._side = SideProcess(home.log(state.spec.name))
         self._ray = ExitStack()
-        self._cells: dict[str, Cell] = {}  # by the key of their model
+        self._rows: dict[str, ResultRow] = {}  # by the keys of their model and its evaluation
         self._performed = 0
 
-    def run(self) -> Finished:
-        self._prepare()
-        try:
-            with self._ray:
-                self._replan()
-                self._on_cluster()
-                if self._timed_on_cluster:
-                    self._time()
-            self._time()
-        except BaseException:
-            if self._ledger.data.split:
-                self._publish(patient=False)
-            raise
-        self._progress.step("Writing the report")
-        self._publish(patient=True)
-        causes = {c.evaluate.title: self._ledger.cause(c) for c in self._ledger.plan.cells}
-        return Finished(
-            summary=self._recorder.settle(self._report, True, self._on_wait),
-            failures={title: cause for title, cause in causes.items() if cause},
-            performed=self._performed,
-        )
+    def run(self, retime: bool = False) -> Finished:
+        state, lock = self._state, self._home.lock(self._spec.name)
+        with closing(self._side), references.running(self._store, self._reference(), lock):
+            self._prepare()
+            try:
+                with self._ray:
+                    self._run_stages(retime)
+            except BaseException:
+                if state.data.split:
+                    self._publish(patient=False)
+                raise
+            self._progress.step("Writing the report")
+            self._publish(patient=True)
+            summary = self._recorder.settle(self._report, True, self._on_wait)
+            reference = references.with_attempts(self._reference(), state.stages, self._store)
+            references.keep_only(self._store, reference)
+        causes = [(s.title, state.failure(s)) for row in state.plan.rows for s in row.stages]
+        failures = {title: cause for title, cause in causes if cause}
+        return Finished(summary=summary, failures=failures, performed=self._performed)
 
     def _prepare(self) -> None:
-        ledger = self._ledger
+        state = self._state
         if not self._timed_on_cluster:
             machine.timing_hardware(self._spec.timing)
         self._progress.step("Checking the models")
-        if ledger.missing([*ledger.inspections, *ledger.weights]):
-            ledger.aside.start()  # before the thread, whose imports set environment variables
+        state.renew(preparations(state))
+        if not all(map(self._store.find, preparations(state))):
+            self._side.start()  # before the thread, whose imports set environment variables
         # MLflow takes as long to open as torch does in the other process.
         with ThreadPoolExecutor(1) as thread:
-            opening = thread.submit(
-                Recorder, self._home, self._spec.name, ledger.store, ledger.data.count
-            )
-            ledger.inspect()
-            ledger.fetch_weights()
+            opening = thread.submit(Recorder, self._home, self._spec.name, self._store, state.data)
+            prepare(state, self._side, download=True)
             self._recorder = opening.result()
 
-    def _on_cluster(self) -> None:
-        if tables := self._todo(Shards):
-            self._progress.step("Decoding the images")
-            for table in tables:
-                self._cluster.decode(table)
-                self.ended(table, None)
+    def _run_stages(self, retime: bool) -> None:
+        state = self._state
+        self._replan()
+        for stage in (s for s in state.stages if retime and s.PLACE is Place.ALONE):
+            self._store.forget(stage)
+        if state.renew(state.stages) or retime:
             self._replan()
-        for step, kind in (("Training", Train), ("Pruning", Prune)):
-            cells = [c for c in self._ledger.plan.cells if isinstance(c.evaluate.model, kind)]
-            wanted = {stage.key for stage in stages_of(cells)}
-            if features := [[stage] for stage in self._todo(Features) if stage.key in wanted]:
-                self._progress.step("Running the frozen convolutions")
-                self._cluster.try_out(features, len(features), self)
-            if scores := [stage for stage in self._todo(Score) if stage.key in wanted]:
-                self._progress.step("Scoring units")
-                self._cluster.score(scores, self)
-            cells.sort(key=lambda cell: -cell.work)
-            chains = ([cell.evaluate.model, cell.evaluate] for cell in cells)
-            if jobs := [chain for chain in chains if any(map(self._ledger.todo, chain))]:
-                self._progress.step(step)
-                self._cluster.try_out(jobs, len(cells), self)
+        while jobs := next(filter(None, map(state.ready, Place)), None):
+            stages = [job[0] for job in jobs]
+            if stages[0].PLACE is Place.TRIAL:
+                self._cluster.try_out(self)
+            else:
+                for stage in stages:
+                    self.started(stage)
+                    self.ended(stage, self._perform(stage, stages))
             self._replan()
 
-    def _time(self) -> None:
-        if stages := self._todo(Time):
-            self._progress.step("Timing")
-        for stage in stages:
-            if self._timed_on_cluster:
-                error = self._cluster.time(stage)
-            else:
-                on_gpu = stage.device == "cuda"
-                context = Context(store=self._ledger.store, wants_gpu=on_gpu)
-                error = self._ledger.aside.run(stage, context)
-            self.ended(stage, explain(error) if error else None)
+    def _perform(self, stage: Stage, ready: list[Stage]) -> str | None:
+        if stage.PLACE is Place.DRIVER:
+            self._cluster.perform(stage, ready)
+            return None
+        if stage.PLACE is Place.ALONE and self._timed_on_cluster:
+            return self._cluster.time(stage)
+        if stage is ready[0] and not (self._state.plan.awaited or self._state.needs_ray):
+            self._ray.close()  # which leaves the machine quiet
+            vars(self).pop("_cluster", None)
+        context = Context(store=self._store, wants_gpu=self._spec.timing.device == "cuda")
+        error = self._side.run(stage, context)
+        return explain(error) if error else None
+
+    def ready(self) -> list[Job]:
+        """For Tune, which asks whenever a trial has ended."""
+        if self._state.outdated:
+            self._replan()
+        return self._state.ready(Place.TRIAL)
 
     def started(self, stage: Stage) -> None:
-        if cell := self._cells.get(stage.key):
-            self._recorder.start(cell, self._cells.get(cell.run.parent or ""))
-        self._progress.advance(stage.key, f"{stage.kind} {stage.title}", 0)
+        if (row := self._rows.get(stage.key)) and not stage.FOLLOWS:
+            self._recorder.start(row, self._rows.get(row.run.parent or ""))
+        self._progress.step(stage.STEP)
+        self._progress.advance(stage.key, f"{stage.KIND} {stage.title}", 0)
 
-    def epoch(self, stage: Stage, epoch: dict[str, Any]) -> None:
-        assert isinstance(stage, Train | Prune) and stage.lesson
-        self._recorder.epoch(self._cells[stage.key], epoch)
-        number, total = epoch["epoch"], stage.lesson.recipe.epochs
-        text = f"{stage.kind} {stage.title}: epoch {number}/{total}, {epoch['val_top1']:.1%}"
-        self._progress.advance(stage.key, text, number / total)
+    def epoch(self, stage: Stage, epoch: Epoch) -> None:
+        if row := self._rows.get(stage.key):
+            self._recorder.epoch(row, epoch)
+        reached = f"epoch {epoch.epoch}/{stage.epochs}, {epoch.val_top1:.1%}"
+        text = f"{stage.KIND} {stage.title}: {reached}"
+        self._progress.advance(stage.key, text, epoch.epoch / stage.epochs)
 
     def ended(self, stage: Stage, failure: str | None) -> None:
-        ledger = self._ledger
-        ledger.note(stage)
-        if failure:
-            ledger.failures[stage.key] = failure
-            self._progress.say(f"Failed: {stage.kind} {stage.title}: {failure}", "red")
+        state = self._state
+        if failure := state.note(stage, failure):
+            self._progress.say(f"Failed: {stage.KIND} {stage.title}: {failure}", "red")
         else:
             self._performed += 1
-        if cell := self._cells.get(stage.key):
-            self._recorder.live(lambda: self._recorder.result(cell, ledger.cause(cell)))
+        if row := self._rows.get(stage.key):
+            self._recorder.live(lambda: self._recorder.result(row, state.failure(row.evaluate)))
         self._progress.advance(stage.key, None, 1)
-        self._progress.count(ledger.counts())
+        self._progress.count(state.counts())
 
     @property
     def _timed_on_cluster(self) -> bool:
@@ -167,34 +162,31 @@ class Runner:
         """Ray starts only when there is work for it."""
         from sweeps.execution.ray import connect
 
-        return self._ray.enter_context(connect(self._address, self._ledger, self._progress.say))
-
-    def _todo(self, kind: type) -> list[Any]:
-        return [s for s in self._ledger.stages if isinstance(s, kind) and self._ledger.todo(s)]
+        return self._ray.enter_context(connect(self._address, self._state, self._progress.say))
 
     def _replan(self) -> None:
-        ledger = self._ledger
-        ledger.replan(self._hardware)
-        references.keep(self._home, ledger)
-        cells = ledger.plan.cells
-        self._cells = {s.key: cell for cell in cells for s in (cell.evaluate.model, cell.evaluate)}
-        work = {cell.evaluate.model.key: cell.work for cell in cells}
-        work |= {stage.key: stage.work for stage in self._todo(Features)}
-        remaining = filter(ledger.todo, ledger.stages)
-        self._progress.expect({s.key: STAGE_WORK + work.get(s.key, 0) for s in remaining})
-        self._progress.count(ledger.counts())
+        state = self._state
+        state.replan(self._hardware)
+        references.keep(self._store, self._reference())
+        self._rows = {s.key: r for r in state.plan.rows for s in (r.evaluate.model, r.evaluate)}
+        self._progress.forecast.expect(filter(state.todo, state.stages))
+        self._progress.count(state.counts())
+
+    def _reference(self) -> references.Reference:
+        spec, stages = self._spec, (*preparations(self._state), *self._state.stages)
+        return references.reference_of(spec.name, self._home.origin, stages, spec.data.source)
 
     def _publish(self, patient: bool) -> None:
-        ledger, spec = self._ledger, self._spec
+        state, spec = self._state, self._spec
         sweep = Sweep(
             name=spec.name,
             spec=to_yaml(spec, defaults=True),
-            data=ledger.data.record(),
+            data=state.data.record(),
             goal=Goal(**spec.recommend.model_dump()),
-            runs=[cell.run for cell in ledger.plan.cells],
-            notes=ledger.plan.notes,
+            runs=[row.run for row in state.plan.rows],
+            notes=state.plan.notes,
         )
-        results = [(cell, ledger.cause(cell)) for cell in ledger.plan.cells]
+        results = [(row, state.failure(row.evaluate)) for row in state.plan.rows]
         self._recorder.settle(
             lambda: self._recorder.publish(sweep, results), patient, self._on_wait
         )

@@ -12,14 +12,14 @@ from ace_ray import images
 from ace_ray.shards import Ids, Rows, lay_out
 from analysis import records
 from sweeps.spec.schema import Spec
-from sweeps.stages import FACTS_FILE, Part, Shards
+from sweeps.stages.shards import FACTS_FILE, Part, ShardsStage
 from sweeps.store.keys import digest
 from sweeps.store.store import Store
 
 SPLITS = ("train", "val", "test", "calibration")
 
 
-class Data:
+class SweepData:
     """Splits wait for decoding, which finds the duplicates and the broken files."""
 
     def __init__(self, spec: Spec, store: Store, cache: Path) -> None:
@@ -30,14 +30,14 @@ class Data:
         )
         sides = {size: data.resize or size for size in data.sizes}
         self.tables = {
-            size: Shards(data=self.catalogue.digest, side=side, title=f"images at {side} px")
+            size: ShardsStage(data=self.catalogue.digest, side=side, title=f"images at {side} px")
             for size, side in sides.items()
         }
         self._layouts: dict[int, tuple[Ids, Ids]] = {}
         self._contents: dict[str, str] = {}
 
     @property
-    def decoded(self) -> Shards | None:
+    def decoded(self) -> ShardsStage | None:
         return next((table for table in self.tables.values() if self._store.find(table)), None)
 
     @property

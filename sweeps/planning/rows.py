@@ -6,27 +6,46 @@ from functools import cached_property
 from itertools import product
 from typing import Any
 
+from ace_ray.pruning.names import refits_by_default
 from ace_ray.recipe import Augment, Recipe
 from analysis.records import Run, Scalar
-from sweeps.planning.data import Data
-from sweeps.planning.variants import Entrant, code_of
-from sweeps.spec.schema import Budget, Finetune, Spec
-from sweeps.spec.schema import Prune as PruneSpec
-from sweeps.stages import Code, Evaluate, Features, Lesson, Part, Prune, Score, Start, Time, Train
+from sweeps.planning.data import SweepData
+from sweeps.planning.variants import Variant, code_of
+from sweeps.spec.pruning import Budget, PruneSettings
+from sweeps.spec.schema import Spec
+from sweeps.spec.training import FinetuneSettings
+from sweeps.stages.base import Stage
+from sweeps.stages.evaluate import EvaluateStage
+from sweeps.stages.features import FeaturesStage
+from sweeps.stages.inspect import Inspection
+from sweeps.stages.lesson import Lesson
+from sweeps.stages.model import ModelStage
+from sweeps.stages.nets import Code, Start
+from sweeps.stages.prune import PruneStage
+from sweeps.stages.score import ScoreStage
+from sweeps.stages.shards import Part
+from sweeps.stages.time import TimeStage
+from sweeps.stages.train import TrainStage
 from sweeps.store.keys import digest
 from sweeps.store.store import Store
+
+TRAINING_PASSES, SCORE_PASSES, REFIT_PASSES = 3, 3, 8  # what each costs, in forward passes
 
 Point = dict[str, Any]  # one value for each setting of a section
 
 
 @dataclass(frozen=True, kw_only=True)
-class Cell:
+class ResultRow:
     """One row of the results."""
 
     run: Run
-    evaluate: Evaluate
-    time: Time
-    work: float  # in multiply-adds, roughly: to start the longest first, and for the estimate
+    evaluate: EvaluateStage
+    time: TimeStage
+    train: Part  # the images that its model first trained on
+
+    @property
+    def stages(self) -> list[Stage]:
+        return [self.evaluate, self.time]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,34 +63,34 @@ class Lineage:
     """One training, and the models that are pruned from it."""
 
     spec: Spec
-    data: Data
+    data: SweepData
     store: Store
     hardware: str  # what models are timed on
-    entrant: Entrant
+    variant: Variant
     size: int
     point: Point
     repeat: int
 
     @cached_property
-    def facts(self) -> dict[str, Any]:
+    def facts(self) -> Inspection:
         """What inspecting the model found; nothing if it is broken."""
-        manifest = self.store.find(self.entrant.inspections[self.size])
-        return manifest.result if manifest else {}
+        stage = self.variant.inspections[self.size]
+        return stage.result(self.store) if self.store.find(stage) else Inspection()
 
     @cached_property
-    def trained(self) -> Cell:
+    def trained(self) -> ResultRow:
         model, net = self._train, self._train.start.net
         run = Run(
             key="",
-            model=self.entrant.label,
+            model=self.variant.label,
             repeat=self.repeat,
-            axes=self.entrant.axes | self._axes,
+            axes=self.variant.axes | self._axes,
             settings={"size": self.size, **net.options, **_settings(model.lesson)},
             seed=model.start.seed,
         )
-        return self._cell(run, model, next(iter(model.lesson.features), None))
+        return self._row(run, model, next(iter(model.lesson.features), None))
 
-    def pruned(self, prune: PruneSpec) -> Iterator[Cell]:
+    def pruned(self, prune: PruneSettings) -> Iterator[ResultRow]:
         tunings = _tunings(prune.finetune, self.point)
         for cut, tuning in product(_cuts(prune), tunings):
             axes = {
@@ -89,19 +108,24 @@ class Lineage:
         return {axis: self.point[axis] for axis in self.spec.train.axes()} | sizes
 
     @cached_property
-    def _train(self) -> Train:
-        net = self.entrant.inspections[self.size].net
+    def _train(self) -> TrainStage:
+        net = self.variant.inspections[self.size].net
         seed = int(digest([self.spec.seed, net.code.name, self.repeat]), 16) % 2**31
-        start = Start(net=net, weights=self.entrant.weights, seed=seed)
+        start = Start(net=net, weights=self.variant.weights, seed=seed)
         lesson = self._lesson(self.point, _untrained_trunk(start))
-        return Train(start=start, lesson=lesson, title=self._title(*_pairs(self._axes)))
+        return TrainStage(
+            start=start,
+            lesson=lesson,
+            title=self._title(*_pairs(self._axes)),
+            seconds=self._lesson_seconds(lesson),
+        )
 
-    def _pruned(self, cut: _Cut, tuning: Point, axes: dict[str, Scalar]) -> Cell:
+    def _pruned(self, cut: _Cut, tuning: Point, axes: dict[str, Scalar]) -> ResultRow:
         model, parent = self._train, self.trained.run
-        layers = self.entrant.inspections[self.size].layers
+        layers = self.variant.inspections[self.size].layers
         assert layers
         # Cached features serve as long as neither pruning nor learning touches the convolutions.
-        head_only = set(self.facts["prunable"]) <= set(self.facts["head"])
+        head_only = set(self.facts.prunable) <= set(self.facts.head)
         trunk = _untrained_trunk(model.start) if model.lesson.freeze else model
         lesson = self._lesson(tuning, trunk if head_only else None) if tuning["epochs"] else None
         cached = head_only and (model.lesson.freeze or bool(lesson and lesson.freeze))
@@ -124,7 +148,8 @@ class Lineage:
             settings=parent.settings | {"layers": str(layers), "threshold": cut.threshold} | tuned,
             parent=parent.key,
         )
-        score = Score(
+        calibrating = self._seconds(self._part("calibration"), bool(on_head))
+        score = ScoreStage(
             model=model,
             criterion=cut.criterion,
             layers=layers,
@@ -133,6 +158,7 @@ class Lineage:
             features=features if on_head else None,
             on_head=on_head,
             title=self._title(run.criterion),
+            seconds=SCORE_PASSES * calibrating,
         )
         title = self._title(
             run.criterion,
@@ -141,12 +167,18 @@ class Lineage:
             f"tuned {run.finetune_epochs}" if lesson else "",
             *_pairs(axes),
         )
-        stage = Prune(
-            score=score, ratio=ratio, budget=budget, refit=cut.refit, lesson=lesson, title=title
+        stage = PruneStage(
+            score=score,
+            ratio=ratio,
+            budget=budget,
+            refit=cut.refit,
+            lesson=lesson,
+            title=title,
+            seconds=REFIT_PASSES * cut.refit * calibrating + self._lesson_seconds(lesson),
         )
-        return self._cell(run, stage, features if not lesson or lesson.freeze else None)
+        return self._row(run, stage, features if not lesson or lesson.freeze else None)
 
-    def _lesson(self, point: Point, trunk: Start | Train | None) -> Lesson:
+    def _lesson(self, point: Point, trunk: Start | TrainStage | None) -> Lesson:
         recipe = Recipe(**{each.name: point[each.name] for each in fields(Recipe)})
         if recipe.optimizer != "sgd":
             recipe = replace(recipe, momentum=Recipe.momentum)
@@ -165,56 +197,62 @@ class Lineage:
             features=tuple(features),
         )
 
-    def _view(self, trunk: Start | Train, augment: Augment, view: int) -> Features:
+    def _view(self, trunk: Start | TrainStage, augment: Augment, view: int) -> FeaturesStage:
         images = self.data.part(self.size, "train" if view else "all")
-        return Features(
+        return FeaturesStage(
             trunk=trunk,
             table=self.data.tables[self.size],
             images=images,
             augment=augment if view else "none",
             view=view,
-            work=self.data.count(images) * self.facts.get("work", 0),
-            title=f"{self.entrant.label} view {view}",
+            seconds=self._seconds(images),
+            title=f"{self.variant.label} view {view}",
         )
 
-    def _cell(self, run: Run, model: Train | Prune, features: Features | None) -> Cell:
+    def _row(self, run: Run, model: ModelStage, features: FeaturesStage | None) -> ResultRow:
         val, test = self._part("val"), self._part("test")
         rows = self.data.ids_digest(val, test)
-        evaluate = Evaluate(
-            model=model, val=val, test=test, rows=rows, features=features, title=model.title
-        )
-        made = self.store.find(model)
-        time = Time(
-            architecture=made.result["architecture"] if made else model.key,
-            repeat=self.repeat,
-            hardware=self.hardware,
+        evaluate = EvaluateStage(
             model=model,
+            val=val,
+            test=test,
+            rows=rows,
+            features=features,
             title=model.title,
-            **self.spec.timing.model_dump(),
+            seconds=sum(self._seconds(part, bool(features)) for part in (val, test)),
         )
-        passes = self.data.count(val) + self.data.count(test)
-        if lesson := model.lesson:
-            passes += 3 * lesson.recipe.epochs * self.data.count(lesson.train)
-        work = passes * self.facts.get("head_work" if features else "work", 0)
-        return Cell(run=replace(run, key=evaluate.key), evaluate=evaluate, time=time, work=work)
+        time = TimeStage.of(model, self.repeat, self.spec.timing, self.hardware, self.store)
+        run = replace(run, key=evaluate.key)
+        return ResultRow(run=run, evaluate=evaluate, time=time, train=self._part("train"))
+
+    def _seconds(self, images: Part, head_only: bool = False) -> float:
+        """Of one forward pass."""
+        each = self.facts.head_seconds if head_only else self.facts.pass_seconds
+        return self.data.count(images) * each
+
+    def _lesson_seconds(self, lesson: Lesson | None) -> float:
+        if not lesson:
+            return 0
+        train, val = (self._seconds(p, bool(lesson.features)) for p in (lesson.train, lesson.val))
+        return lesson.recipe.epochs * (TRAINING_PASSES * train + val)
 
     def _part(self, split: str) -> Part:
         return self.data.part(self.size, split, self.repeat)
 
     def _title(self, *words: str) -> str:
-        return " ".join(filter(None, [self.entrant.label, *words, f"#{self.repeat}"]))
+        return " ".join(filter(None, [self.variant.label, *words, f"#{self.repeat}"]))
 
 
-def _cuts(prune: PruneSpec) -> Iterator[_Cut]:
+def _cuts(prune: PruneSettings) -> Iterator[_Cut]:
     for name in prune.criteria:
         criterion = code_of(name)
         thresholds = prune.threshold if name == "ace" else [None]
-        refits = prune.refit or [name == "ace-do"]
+        refits = prune.refit or [refits_by_default(name)]
         for amount, threshold, refit in product(prune.amounts, thresholds, refits):
             yield _Cut(criterion=criterion, threshold=threshold, amount=amount, refit=refit)
 
 
-def _tunings(finetune: Finetune, trained_by: Point) -> list[Point]:
+def _tunings(finetune: FinetuneSettings, trained_by: Point) -> list[Point]:
     own = {"epochs", "schedule", *finetune.model_fields_set}
     inherited = {name: value for name, value in trained_by.items() if name not in own}
     return [point | inherited for point in finetune.points()]

@@ -9,16 +9,18 @@ from analysis.records import Scalar
 from models import names, user_code
 from sweeps.errors import SweepError
 from sweeps.spec.schema import Spec
-from sweeps.stages import Code, Inspect, Layers, Net, Weights
+from sweeps.stages.inspect import InspectStage, Layers
+from sweeps.stages.nets import Code, Net
+from sweeps.stages.weights import WeightsStage
 from sweeps.store.keys import digest
 
 
 @dataclass(frozen=True, kw_only=True)
-class Entrant:
+class Variant:
     label: str
     axes: dict[str, Scalar]
-    weights: Weights | None
-    inspections: dict[int, Inspect]  # by image size
+    weights: WeightsStage | None
+    inspections: dict[int, InspectStage]  # by image size
 
 
 def code_of(name: str) -> Code:
@@ -33,13 +35,13 @@ def layers_of(spec: Spec) -> Layers | None:
     return tuple(layers) if isinstance(layers, list) else layers
 
 
-def entrants(spec: Spec, classes: int) -> list[Entrant]:
-    variants = [(model, options) for model in spec.models for options in model.points()]
-    namesakes = Counter(model.label or Path(model.name).name for model, _ in variants)
+def variants(spec: Spec, classes: int) -> list[Variant]:
+    points = [(model, options) for model in spec.models for options in model.points()]
+    namesakes = Counter(model.label or Path(model.name).name for model, _ in points)
     criteria = [code_of(name) for name in (spec.prune.criteria if spec.prune else [])]
     freeze = True in [*spec.train.freeze, *(spec.prune.finetune.freeze if spec.prune else [])]
-    found: dict[str, Entrant] = {}
-    for model, given in variants:
+    found: dict[str, Variant] = {}
+    for model, given in points:
         code = code_of(model.name)
         label = model.label or code.name
         if namesakes[label] > 1 and given:
@@ -51,7 +53,7 @@ def entrants(spec: Spec, classes: int) -> list[Entrant]:
         if weights and options["weights"]:
             options = options | {"weights": weights.source}
         inspections = {
-            size: Inspect(
+            size: InspectStage(
                 net=Net(code=code, options=options, classes=classes, size=size),
                 layers=layers_of(spec),
                 criteria=tuple(each for each in criteria if each.sources),
@@ -61,16 +63,16 @@ def entrants(spec: Spec, classes: int) -> list[Entrant]:
             for size in spec.data.sizes
         }
         axes = {axis: given[axis] for axis in model.axes()}
-        found[label] = Entrant(label=label, axes=axes, weights=weights, inspections=inspections)
+        found[label] = Variant(label=label, axes=axes, weights=weights, inspections=inspections)
     _refuse_twins(found)
     return list(found.values())
 
 
-def _refuse_twins(found: dict[str, Entrant]) -> None:
+def _refuse_twins(found: dict[str, Variant]) -> None:
     """Two names for one model would share their runs."""
     labels: dict[str, str] = {}
-    for label, entrant in found.items():
-        key = next(iter(entrant.inspections.values())).key
+    for label, variant in found.items():
+        key = next(iter(variant.inspections.values())).key
         if labels.setdefault(key, label) != label:
             raise SweepError(f"models: {labels[key]} and {label} are the same model")
 
@@ -79,13 +81,13 @@ def _short(value: Scalar) -> str:
     return Path(value).name if isinstance(value, str) else str(value).lower()
 
 
-def _weights(code: Code, options: dict[str, Scalar]) -> Weights | None:
+def _weights(code: Code, options: dict[str, Scalar]) -> WeightsStage | None:
     source = options["weights"] or (options["pretrained"] and "pretrained")
     if not isinstance(source, str):
         return None
     if (path := Path(source)).is_absolute():
         source = digest([sha256(file) for file in weights_files(path)])
-    return Weights(
+    return WeightsStage(
         name=code.name,
         source=source,
         options={"name": code.reference, **options},

@@ -10,10 +10,9 @@ from analysis.publish import choose_run, write_report
 from analysis.report.summary import Summary
 from analysis.study import Study
 from analysis.tracking import Tracker
-from sweeps.execution.runner import LOG
-from sweeps.home import Home
+from sweeps.home import LOG, Home
 from sweeps.remote.head import Head, Unreachable
-from sweeps.stages import MODEL_FILE, NET_FILE
+from sweeps.stages.model import MODEL_FILE, NET_FILE
 from sweeps.store import references
 from sweeps.store.keys import digest
 from sweeps.store.store import Store
@@ -42,7 +41,7 @@ def fetch(
         tracker.publish(study.sweep)
         with suppress(Unreachable):  # the results are worth having without it
             log = head.read(f"{head.file.settings.home}/{name}/{LOG}")
-            (home.folder(name) / LOG).write_bytes(log)
+            home.log(name).write_bytes(log)
         return write_report(tracker, home.folder(name), export_hint=home.option)
 
 
@@ -51,7 +50,10 @@ def _fetch_models(study: Study, wanted: set[str], head: Head, home: Home) -> dic
     store = home.store()
     uris = {each.run.key: each.outcome.model_uri for each in study.results if each.outcome}
     folders = {key: f"{references.FETCHED}/model-{digest(uri)}" for key, uri in uris.items()}
-    references.keep_fetched(home, study.sweep.name, folders.values())
+    name, stages = study.sweep.name, sorted(folders.values())
+    references.keep_only(
+        store, references.Reference(name=name, origin=references.FETCHED, stages=stages)
+    )
     for key, folder in folders.items():
         here = store.fs.get_file_info(f"{store.root}/{folder}/{MODEL_FILE}").is_file
         if key in wanted and not here:

@@ -3,6 +3,7 @@
 import io
 import os
 import shlex
+import shutil
 import socket
 import subprocess
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
+from sweeps import environment
 from sweeps.errors import SweepError
 from sweeps.remote.config import ClusterFile
 
@@ -56,6 +58,8 @@ class Head:
 
     def send(self, folder: Path, destination: str) -> str:
         """Copies the files that the head lacks, by name, and returns where they now lie."""
+        if not shutil.which("rsync"):
+            raise SweepError("sending files to the head needs rsync: install it on this machine")
         there = quoted(destination)
         made = self._run([*self.ssh, self.target, f"mkdir -p {there} && cd {there} && pwd"])
         # Its name goes through the shell that we quote for; versions of rsync differ in theirs.
@@ -67,7 +71,7 @@ class Head:
     def tunnel(self, port: int, local: int | None = None) -> Iterator["Tunnel"]:
         """Forwards a port of this machine's loopback to one of the head's."""
         local = local or _free_port()
-        os.environ["no_proxy"] = ",".join(filter(None, [os.environ.get("no_proxy"), LOOPBACK]))
+        environment.bypass_proxy(LOOPBACK)
         # `cat` ends when its input closes, so the tunnel ends with us even after kill -9.
         forward = ["-L", f"{LOOPBACK}:{local}:{LOOPBACK}:{port}", self.target, "echo open; cat"]
         pipe = subprocess.PIPE

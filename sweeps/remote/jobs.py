@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import re
 import shlex
 import time
@@ -15,6 +14,7 @@ from ray.exceptions import AuthenticationError
 from ray.job_submission import JobDetails, JobSubmissionClient
 
 from ace_ray.wording import suggestion
+from sweeps import environment
 from sweeps.errors import SweepError
 from sweeps.remote.head import LOOPBACK, Head, Unreachable, quoted
 
@@ -108,7 +108,7 @@ class Jobs:
     def _client(self) -> Iterator[JobSubmissionClient]:
         file = self._head.file
         with self._head.tunnel(file.settings.dashboard_port) as tunnel:
-            os.environ["RAY_API_SERVER_ADDRESS"] = tunnel.url  # or RAY_ADDRESS would overrule it
+            environment.for_jobs(tunnel.url)
             try:
                 yield JobSubmissionClient(tunnel.url)
             except AuthenticationError as error:

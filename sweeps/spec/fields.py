@@ -23,7 +23,7 @@ class Text(str):
 
 def anchored(path: str, typed: str) -> str:
     """`path`, a part of the scalar `typed`, made absolute."""
-    folder = getattr(typed, "folder", Path.cwd())
+    folder = typed.folder if isinstance(typed, Text) else Path.cwd()
     return str((folder / Path(path).expanduser()).absolute())
 
 

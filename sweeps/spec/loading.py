@@ -84,7 +84,9 @@ class _Reader:
                 return None if node.tag.endswith(":null") else scalar
             mapping = {}
             for name, value in node.value:
-                key = _key(str(name.value))
+                if not isinstance(name, yaml.ScalarNode):
+                    raise SweepError(f"{place(name.start_mark)}: a key must be a single word")
+                key = _key(name.value)
                 if key in mapping:
                     raise SweepError(f"{place(name.start_mark)}: {key} is given twice")
                 self.places[(*location, key)] = place(name.start_mark)

@@ -20,14 +20,10 @@ from pyarrow import fs
 
 from ace_ray.wording import suggestion
 from sweeps.errors import SweepError
-from sweeps.ledger import KINDS
 from sweeps.store.references import FETCHED, RUNNING, SWEEPS, UPLOADS, Mark, Reference
 from sweeps.store.store import CHECKPOINTS, MANIFEST, Store
 
-# Nothing else is ever dropped, since a bucket may hold other things too.
-OURS = re.compile(
-    rf"(({'|'.join([*KINDS, 'inspect', UPLOADS, FETCHED])})/[\w-]*-[0-9a-f]{{20}})/(.+)"
-)
+STAGE_FILE = re.compile(r"((\w+)/[\w-]*-[0-9a-f]{20})/(.+)")
 SILENT_SECONDS = 24 * 3600  # after which a run on another machine is taken for dead
 UPLOAD_SECONDS = 3600  # for the sweep that an upload is meant for to start
 
@@ -43,12 +39,13 @@ class Usage:
 
 
 class Inventory:
-    def __init__(self, store: Store, forget: Collection[str] = ()) -> None:
+    def __init__(self, store: Store, kinds: Collection[str], forget: Collection[str] = ()) -> None:
+        """Only `kinds` of stage are ever dropped, since a bucket may hold other things too."""
         self.store = store
         # Listed first: whoever wrote one of these files had left a mark by then.
         self._folders: dict[str, dict[str, fs.FileInfo]] = defaultdict(dict)
         for path, info in self._files(""):
-            if ours := OURS.fullmatch(path):
+            if (ours := STAGE_FILE.fullmatch(path)) and ours[2] in (*kinds, UPLOADS, FETCHED):
                 self._folders[ours[1]][ours[3]] = info
         self._marks = list(self._records(RUNNING, Mark))
         self._sweeps = {path: sweep for path, _, sweep in self._records(SWEEPS, Reference)}
@@ -159,10 +156,10 @@ class Inventory:
             if not re.fullmatch(rf"{folder}/[0-9a-f]+\.json", path):
                 continue
             try:
-                yield path, _time(info), kind(**json.loads(self.store.get(path)))
+                yield path, _time(info), kind.model_validate_json(self.store.get(path))
             except FileNotFoundError:
                 continue  # its run has just ended
-            except (ValueError, TypeError) as error:
+            except ValueError as error:
                 raise SweepError(
                     f"{path} in {self.store.uri} is damaged, so what it kept is unknown. "
                     "Delete it, and run its sweep again."

@@ -11,19 +11,20 @@ import shutil
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field
-from functools import cache, partial
+from dataclasses import dataclass, field
+from functools import cache, cached_property, partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 from pyarrow import fs
+from pydantic import BaseModel
 
 from sweeps.errors import SweepError
-from sweeps.store.keys import Stage, digest
+from sweeps.store.keys import Keyed, digest
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "manifest.json"
 CHECKPOINTS = ("checkpoint", "checkpoint-before")  # the second, in case the first is damaged
 LIBRARIES = ("ace-ray", "torch", "torchvision", "torch-pruning", "ray", "numpy", "pillow")
@@ -36,9 +37,8 @@ class Damaged(OSError):
     pass
 
 
-@dataclass(frozen=True, kw_only=True)
-class Manifest:
-    format: int = FORMAT
+class Manifest(BaseModel, frozen=True):
+    format: int
     settings: dict[str, Any]
     attempt: str  # the folder of its files, from the store's root
     files: dict[str, File]
@@ -48,9 +48,12 @@ class Manifest:
     hardware: str
     node: str
 
-    @property
+    @cached_property
     def digest(self) -> str:
-        return digest(self.files)
+        """Of its output and its ancestors': equal files may come from different models."""
+        return digest(
+            [self.files, self.parents] if self.format > 1 and self.parents else self.files
+        )
 
 
 class Store:
@@ -76,8 +79,8 @@ class Store:
         finally:
             self._absent = None
 
-    def find(self, stage: Stage) -> Manifest | None:
-        """The stage's manifest, if its files are whole and it was made from today's parents."""
+    def find(self, stage: Keyed) -> Manifest | None:
+        """The stage's manifest if it is done: whole, and made from ancestors that are done."""
         if self._absent and stage.key in self._absent:
             return None
         manifest = self._found.get(stage.key) or self._load(stage)
@@ -88,20 +91,25 @@ class Store:
         self._found[stage.key] = manifest
         for parent in stage.parents:
             made = self.find(parent)
-            if made and made.digest != manifest.parents[parent.key]:
+            if not made or made.digest != manifest.parents[parent.key]:
                 del self._found[stage.key]
                 return None
         return manifest
 
-    def __getitem__(self, stage: Stage) -> Manifest:
+    def forget(self, stage: Keyed) -> None:
+        """The stage, and all that was made from it, is no longer done."""
+        self._found.pop(stage.key, None)
+        self.delete(f"{stage.folder}/{MANIFEST}")
+
+    def __getitem__(self, stage: Keyed) -> Manifest:
         if (manifest := self.find(stage)) is None:
             raise Damaged(f"{stage.folder} is missing from the store {self.uri}")
         return manifest
 
-    def read(self, stage: Stage, name: str) -> bytes:
+    def read(self, stage: Keyed, name: str) -> bytes:
         return self.loader(stage, name)()
 
-    def loader(self, stage: Stage, name: str) -> Callable[[], bytes]:
+    def loader(self, stage: Keyed, name: str) -> Callable[[], bytes]:
         """Reads one file of a stage, in any process."""
         manifest = self[stage]
         path = f"{manifest.attempt}/{name}"
@@ -114,14 +122,14 @@ class Store:
             raise Damaged(f"{path} is damaged; running again remakes it")
         return data
 
-    def uri_of(self, stage: Stage, name: str = "") -> str:
+    def uri_of(self, stage: Keyed, name: str = "") -> str:
         base, mark, query = self.uri.partition("?")
         return f"{base}/{self[stage].attempt}/{name}{mark}{query}"
 
-    def attempt(self, stage: Stage) -> "Attempt":
+    def attempt(self, stage: Keyed) -> "Attempt":
         return Attempt(self, stage, f"{stage.folder}/{uuid.uuid4().hex[:12]}")
 
-    def save_checkpoint(self, stage: Stage, file: Path) -> None:
+    def save_checkpoint(self, stage: Keyed, file: Path) -> None:
         last, before = (f"{stage.folder}/{name}" for name in CHECKPOINTS)
         seal = self._seal(stage, file)
         with suppress(OSError):  # there may be none, and S3 moves no file of over 5 GB
@@ -129,7 +137,7 @@ class Store:
         with pa.memory_map(str(file)) as mapped:
             self.publish(last, seal, mapped.read_buffer())
 
-    def fetch_checkpoint(self, stage: Stage, file: Path) -> bool:
+    def fetch_checkpoint(self, stage: Keyed, file: Path) -> bool:
         """Copies the newest checkpoint that is whole and from today's parents, if there is one."""
         for path in (f"{stage.folder}/{name}" for name in CHECKPOINTS):
             with suppress(FileNotFoundError):
@@ -141,7 +149,7 @@ class Store:
                 self.delete(path)  # or it would next take the place of a whole one
         return False
 
-    def _seal(self, stage: Stage, file: Path) -> bytes:
+    def _seal(self, stage: Keyed, file: Path) -> bytes:
         with file.open("rb") as stream:
             seal = hashlib.file_digest(stream, "sha256")
         seal.update(digest([self[parent].digest for parent in stage.parents]).encode())
@@ -176,7 +184,7 @@ class Store:
         with suppress(FileNotFoundError):
             self.fs.delete_file(f"{self.root}/{path}")
 
-    def _load(self, stage: Stage) -> Manifest | None:
+    def _load(self, stage: Keyed) -> Manifest | None:
         try:
             stored = json.loads(self.get(f"{stage.folder}/{MANIFEST}"))
         except (FileNotFoundError, ValueError):
@@ -192,7 +200,7 @@ class Store:
 @dataclass
 class Attempt:
     store: Store
-    stage: Stage
+    stage: Keyed
     folder: str
     files: dict[str, File] = field(default_factory=dict)
 
@@ -203,6 +211,7 @@ class Attempt:
 
     def commit(self, result: dict[str, Any], hardware: str = "") -> None:
         manifest = Manifest(
+            format=FORMAT,
             settings=self.stage.settings,
             attempt=self.folder,
             files=self.files,
@@ -212,7 +221,7 @@ class Attempt:
             hardware=hardware,
             node=platform.node(),
         )
-        text = json.dumps(asdict(manifest), indent=1)
+        text = manifest.model_dump_json(indent=1)
         self.store.publish(f"{self.stage.folder}/{MANIFEST}", text.encode())
         for name in CHECKPOINTS:
             self.store.delete(f"{self.stage.folder}/{name}")

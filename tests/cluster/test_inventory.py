@@ -2,7 +2,6 @@ import os
 import time
 from contextlib import contextmanager
 from dataclasses import dataclass
-from types import SimpleNamespace
 
 import pytest
 from typer.testing import CliRunner
@@ -10,13 +9,16 @@ from typer.testing import CliRunner
 from sweeps.cli import app
 from sweeps.errors import SweepError
 from sweeps.home import Home
+from sweeps.stages.kinds import KINDS
 from sweeps.store import references
 from sweeps.store.cleanup import Inventory
-from sweeps.store.keys import Stage
+from sweeps.store.keys import Keyed
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Train(Stage):
+class Train(Keyed):
+    KIND = "train"
+
     number: int
 
 
@@ -43,11 +45,12 @@ def age(home, hours=2):
 
 @contextmanager
 def running(home, name, *stages, source="digits"):
-    spec = SimpleNamespace(name=name, data=SimpleNamespace(source=source))
-    ledger = SimpleNamespace(spec=spec, store=home.store(), inspections=[], stages=stages)
-    with home.alone(name, print), references.running(home, ledger):
-        references.keep(home, ledger)
+    store = home.store()
+    reference = references.reference_of(name, home.origin, stages, source)
+    with home.alone(name, print), references.running(store, reference, home.lock(name)):
+        references.keep(store, reference)
         yield
+        references.keep_only(store, references.with_attempts(reference, stages, store))
 
 
 def run(home, name, *stages, **options):
@@ -56,7 +59,7 @@ def run(home, name, *stages, **options):
 
 
 def unused(home):
-    return set(Inventory(home.store()).unused())
+    return set(Inventory(home.store(), KINDS).unused())
 
 
 def command(home, *arguments, answer=None):
@@ -66,7 +69,7 @@ def command(home, *arguments, answer=None):
 def test_sizes_count_shared_stages_for_each_sweep_and_once_in_all(home):
     run(home, "big", A, B)
     run(home, "small", B)
-    inventory = Inventory(home.store())
+    inventory = Inventory(home.store(), KINDS)
     sizes = [(u.sweep.name, u.size // 100_000, u.own // 100_000) for u in inventory.usages()]
     assert sizes == [("big", 2, 1), ("small", 1, 0)]
     assert inventory.size // 100_000 == 2
@@ -119,7 +122,7 @@ def test_a_run_in_progress_keeps_its_work_and_its_earlier_edit(home):
         make(home, C)  # not in its plan yet
         assert unused(home) == {litter.folder}
         with pytest.raises(SweepError, match="sweep is running"):
-            Inventory(home.store(), ["sweep"])
+            Inventory(home.store(), KINDS, ["sweep"])
     assert {A.folder, C.folder} < unused(home)
 
 

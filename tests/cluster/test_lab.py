@@ -152,7 +152,7 @@ def test_ray_up_installs_the_checkout_on_the_head(laptop):
     bucket, _ = fs.FileSystem.from_uri(f"{STORE}&allow_bucket_creation=true")
     ray(laptop, "up")
     bucket.create_dir("lab")
-    assert list(LAB.glob("head/home/ace-ray/venv/lib/*/site-packages/sweeps/runner.py"))
+    assert list(LAB.glob("head/home/ace-ray/venv/lib/*/site-packages/sweeps/cli.py"))
 
 
 def test_the_launcher_names_the_head_as_it_must_in_a_cloud(laptop):

@@ -3,13 +3,15 @@ import shutil
 import pytest
 
 from ace_ray import images
-from sweeps.planning.variants import entrants
+from sweeps.errors import SweepError
+from sweeps.planning.variants import variants
 from sweeps.remote import fetching, parcel
 from sweeps.remote.config import ClusterFile, Settings
 from sweeps.remote.head import Head
 from sweeps.spec.loading import load
 from sweeps.spec.schema import Resources
 
+needs_rsync = pytest.mark.skipif(not shutil.which("rsync"), reason="needs rsync")
 SWEEP = """
 data: {source: photos, size: 8, per_class: 5, group: '/(\\d)'}
 models:
@@ -46,11 +48,12 @@ def head(tmp_path):
 
 def keys(spec):
     return {
-        entrant.label: (entrant.inspections[8].key, entrant.weights and entrant.weights.key)
-        for entrant in entrants(spec, 3)
+        variant.label: (variant.inspections[8].key, variant.weights and variant.weights.key)
+        for variant in variants(spec, 3)
     }
 
 
+@needs_rsync
 def test_a_shipped_sweep_is_the_same_sweep_without_the_laptop(laptop, head, tmp_path):
     spec = load(str(laptop / "sweep.yaml"))
     expected = keys(spec)
@@ -66,6 +69,13 @@ def test_a_shipped_sweep_is_the_same_sweep_without_the_laptop(laptop, head, tmp_
     assert not list(tmp_path.glob("head/**/secret"))
 
 
+def test_sending_without_rsync_names_it(laptop, head, monkeypatch):
+    monkeypatch.setenv("PATH", str(laptop))
+    with pytest.raises(SweepError, match="needs rsync"):
+        parcel.ship(load(str(laptop / "sweep.yaml")), "digits", head)
+
+
+@needs_rsync
 def test_an_edit_gets_files_of_its_own(laptop, head):
     first = parcel.ship(load(str(laptop / "sweep.yaml")), "digits", head)
     before = keys(load(first))

@@ -13,7 +13,7 @@ os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
 import ray
 
 from ace_ray import pruning
-from ace_ray.distributed.aggregator import Aggregator, gather, start_aggregator
+from ace_ray.distributed.aggregator import Aggregator, Scattered, start_aggregator
 from ace_ray.distributed.datasets import Streamed
 from ace_ray.shards import to_parquet
 from sweeps.execution.ray.session import session
@@ -40,12 +40,13 @@ def ace_scores(aggregator, shards, fault=lambda shard: None):
         return collector(model, [batches[n] for n in shard])
 
     parts = [part.tolist() for part in np.array_split(range(7), shards)]
+    scattered = Scattered(aggregator, {"CPU": 0.1}, worth_seconds=0)
     ranking = pruning.rank(
         model,
         batches[0][0],
         criterion="ace",
         layers="all",
-        gather=lambda collector: gather(partial(count, collector), parts, aggregator)[0],
+        gather=lambda collector: scattered.gather(partial(count, collector), parts),
         seed=0,
         threshold=1.0,
     )

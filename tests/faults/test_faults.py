@@ -124,7 +124,7 @@ def test_the_ace_actor_is_killed(project, calm):
 
     project.write("steps.linger", "")
     process = project.start("run", "sweep.yaml")
-    actor = project.wait(process, lambda: titled("ray::_count") and titled("ray::Aggregator"))[0]
+    actor = project.wait(process, lambda: titled("ray::Aggregator"))[0]
     actor.kill()
     (project.folder / "steps.linger").unlink()
     project.finish(process)

@@ -3,7 +3,6 @@
 import multiprocessing
 import os
 import shutil
-from contextlib import closing
 
 import pytest
 from PIL import Image
@@ -11,14 +10,14 @@ from rich.console import Console
 
 from ace_ray.images import decode_entries
 from sweeps.execution import runner
+from sweeps.execution.preparing import preparations
 from sweeps.execution.progress import Progress
 from sweeps.home import Home
-from sweeps.ledger import Ledger
+from sweeps.planning.state import SweepState
 from sweeps.spec.loading import load
-from sweeps.stages import FACTS_FILE
+from sweeps.stages.context import Context
+from sweeps.stages.shards import FACTS_FILE
 from sweeps.store.keys import digest
-from sweeps.work import perform
-from sweeps.work.context import Context
 
 SPEC = """
 data: {source: photos, size: 8}
@@ -43,24 +42,34 @@ def project(project):
 
 def planned(project, *overrides):
     spec = load(str(project.folder / "sweep.yaml"), overrides)
-    ledger = Ledger(spec, Home(project.folder / "runs"), None)
-    for stage in ledger.inspections:
-        perform(stage, Context(store=ledger.store))
-    for table in ledger.missing(ledger.data.tables.values()):
-        attempt = ledger.store.attempt(table)
+    home = Home(project.folder / "runs")
+    state = SweepState(spec, home.store(), home.cache)
+    for stage in preparations(state):
+        stage.perform(Context(store=state.store))
+    for table in (each for each in state.data.tables.values() if not state.store.find(each)):
+        attempt = state.store.attempt(table)
         attempt.write(
-            FACTS_FILE, decode_entries(ledger.data.catalogue.entries, 4).facts.to_parquet()
+            FACTS_FILE, decode_entries(state.data.catalogue.entries, 4).facts.to_parquet()
         )
-        attempt.commit({})
-    ledger.replan("a processor")
-    return ledger
+        attempt.commit({"shards": 0, "shape": [], "dtype": "uint8"})
+    state.replan("a processor")
+    return state
 
 
 def new_kinds(before, after):
     known = {stage.key for stage in before.stages}
-    return {stage.kind for stage in after.stages if stage.key not in known} - {"time"}
+    return {stage.KIND for stage in after.stages if stage.key not in known} - {"time"}
 
 
+MADE = {
+    "architecture": "a",
+    "params": 1,
+    "macs": 1,
+    "bytes": 1,
+    "curve": [],
+    "best_epoch": 0,
+    "seconds": 0,
+}
 EVERYTHING = {"train", "score", "prune", "evaluate"}
 
 
@@ -131,13 +140,13 @@ def test_one_image_invalidates_what_depends_on_it(project, change, kinds):
 
 def test_the_setting_that_is_pruned_is_the_best_on_validation_not_on_test(project):
     grid = "train.lr=[0.1, 0.2, 0.3]"
-    ledger = planned(project, grid)
+    state = planned(project, grid)
     scores = {0.1: [0.5, 0.5], 0.2: [0.5, 0.7], 0.3: [0.9]}  # the last failed in one repeat
-    for cell in (cell for cell in ledger.plan.cells if not cell.run.parent):
-        for score in scores[cell.run.axes["lr"]][cell.run.repeat :][:1]:
-            ledger.store.attempt(cell.evaluate.model).commit({"architecture": "a"})
-            ledger.store.attempt(cell.evaluate).commit({"val_top1": score, "test_top1": 1 - score})
-    runs = [cell.run for cell in planned(project, grid).plan.cells]
+    for row in (row for row in state.plan.rows if not row.run.parent):
+        for score in scores[row.run.axes["lr"]][row.run.repeat :][:1]:
+            state.store.attempt(row.evaluate.model).commit(MADE)
+            state.store.attempt(row.evaluate).commit({"val_top1": score, "test_top1": 1 - score})
+    runs = [row.run for row in planned(project, grid).plan.rows]
     assert {run.axes["lr"] for run in runs if run.ranked} == {0.2}
     assert [bool(run.parent) for run in runs].count(True) == 4
 
@@ -149,9 +158,9 @@ def test_frozen_features_are_shared_by_the_whole_grid(project):
 
 
 def test_the_plan_says_why_a_model_is_not_pruned(project):
-    ledger = planned(project, "models=fibernet", "data.size=23")
-    assert [cell.run.criterion for cell in ledger.plan.cells] == ["unpruned"] * 2
-    assert any("fibernet stays unpruned" in note for note in ledger.plan.notes)
+    state = planned(project, "models=fibernet", "data.size=23")
+    assert [row.run.criterion for row in state.plan.rows] == ["unpruned"] * 2
+    assert any("fibernet stays unpruned" in note for note in state.plan.notes)
 
 
 def test_keys_are_those_of_stores_in_format_1(project):
@@ -169,6 +178,7 @@ def test_no_process_starts_while_mlflow_is_imported(project, monkeypatch):
 
     monkeypatch.setattr(runner, "Recorder", opening)
     home = Home(project.folder / "runs")
-    ledger = Ledger(load(str(project.folder / "sweep.yaml"), []), home, None)
-    with closing(ledger.aside), pytest.raises(LookupError, match="1"):
-        runner.Runner(ledger, home, None, Progress(Console())).run()
+    state = SweepState(load(str(project.folder / "sweep.yaml"), []), home.store(), home.cache)
+    home.folder("sweep").mkdir(parents=True)
+    with pytest.raises(LookupError, match="1"):
+        runner.Runner(state, home, None, Progress(Console())).run()

@@ -5,18 +5,22 @@ from pathlib import Path
 import pytest
 
 from sweeps.errors import SweepError
-from sweeps.store.keys import Stage
+from sweeps.store import store as store_module
+from sweeps.store.keys import Keyed
 from sweeps.store.store import Damaged, Store
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Step(Stage):
+class Step(Keyed):
+    KIND = "step"
+
     number: int
-    after: Stage | None = None
+    after: Keyed | None = None
 
 
 FIRST = Step(number=1)
 SECOND = Step(number=2, after=FIRST)
+THIRD = Step(number=3, after=SECOND)
 
 
 @pytest.fixture
@@ -69,6 +73,24 @@ def test_work_stands_only_while_its_parent_gives_the_same_output(store, file, re
     assert file.read_bytes() == b"state"
 
 
+@pytest.mark.parametrize("stored_as", [1, 2])
+def test_staleness_reaches_every_descendant(store, monkeypatch, stored_as):
+    """A random ranking comes out the same from another training, but what it pruned does not."""
+    with monkeypatch.context() as patch:
+        patch.setattr(store_module, "FORMAT", stored_as)
+        for stage in (FIRST, SECOND, THIRD):
+            commit(store(), stage)
+    assert store().find(THIRD).format == stored_as
+    store().forget(FIRST)
+    assert not store().find(THIRD)
+    commit(store(), FIRST)
+    assert store().find(THIRD)
+    commit(store(), FIRST, b"another")
+    assert not store().find(THIRD)
+    commit(store(), SECOND)
+    assert store().find(SECOND) and not store().find(THIRD)
+
+
 def test_a_truncated_checkpoint_is_ignored(store, file):
     store().save_checkpoint(FIRST, file)
     path = Path(store().root, FIRST.folder, "checkpoint")
@@ -98,6 +120,6 @@ def test_the_checkpoint_before_a_truncated_one_stands_in(store, file):
 
 def test_a_newer_format_is_refused_and_not_overwritten(store):
     manifest = commit(store(), FIRST).parent.parent / "manifest.json"
-    manifest.write_text(json.dumps({"format": 2}))
+    manifest.write_text(json.dumps({"format": 3}))
     with pytest.raises(SweepError, match="newer"):
         store().find(FIRST)

@@ -1,7 +1,6 @@
 """Starting Ray so that it listens on loopback, calls nobody and leaves nothing behind."""
 
 import os
-import secrets
 import signal
 import subprocess
 import sys
@@ -13,7 +12,7 @@ from typing import Any
 
 import ray
 
-from sweeps import machine
+from sweeps import environment
 from sweeps.errors import SweepError
 from sweeps.execution.ray import cleanup
 
@@ -48,7 +47,7 @@ def session(address: str | None) -> Iterator[Path]:
 
 def _join(address: str) -> None:
     try:
-        ray.init(address, runtime_env={"env_vars": machine.ALLOCATOR})
+        ray.init(address, runtime_env={"env_vars": environment.ALLOCATOR})
     except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
         raise SweepError(f"cannot join a Ray cluster at {address}: {error}") from error
 
@@ -60,14 +59,8 @@ def _start(scratch: Path) -> None:
     for name in KEPT_FROM_HOME:
         if (Path.home() / name).exists():
             (home / name).symlink_to(Path.home() / name)
-    os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
-    os.environ["RAY_USAGE_STATS_REPORT_URL"] = "http://127.0.0.1:9/"
     options: dict[str, Any] = {"include_dashboard": False, "_temp_dir": str(scratch)}
     if size := os.environ.get("ACE_RAY_OBJECT_STORE_MB"):
         options["object_store_memory"] = int(size) << 20
-    real_home = str(Path.home())
-    os.environ["HOME"] = str(home)
-    try:
+    with environment.private_head(home):
         ray.init("local", **options)
-    finally:
-        os.environ["HOME"] = real_home

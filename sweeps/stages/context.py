@@ -1,0 +1,82 @@
+"""What a stage's body is given besides the stage."""
+
+import gc
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any, Protocol
+
+import psutil
+
+from ace_ray.hardware import processor
+from ace_ray.shards import Rows, Shards
+from analysis.records import Epoch
+from sweeps.store.keys import Keyed
+from sweeps.store.store import Store
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from ace_ray.images import Catalogue
+
+LARGE_BYTES = 3 << 29
+
+Gather = Callable[[Callable[[Any], Any]], Any]
+
+
+class Scatter(Protocol):
+    nodes: set[str]  # that have counted so far
+
+    def __call__(self, shards: Iterable[Any]) -> Gather:
+        """Takes calibration shards, and gives a function that adds up a count over them."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class OpenTable:
+    shards: Shards
+    row_bytes: int
+
+
+@dataclass
+class WorkerCache:
+    """What one worker keeps from stage to stage."""
+
+    latest: dict[str, "nn.Module"] = field(default_factory=dict)  # just committed, by key
+    lent: dict[tuple[str, str, str], "nn.Module"] = field(default_factory=dict)
+    code: dict[str, TemporaryDirectory] = field(default_factory=dict)  # copies, by digest
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return WorkerCache, ()  # another process starts its own
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    store: Store
+    threads: int = 1
+    wants_gpu: bool = False
+    cache: WorkerCache = field(default_factory=WorkerCache)
+    # In a trial:
+    tables: dict[str, OpenTable] = field(default_factory=dict)  # by the key of their stage
+    rows: dict[tuple[int, str], Rows] = field(default_factory=dict)  # by a part's side and name
+    report: Callable[[Epoch], None] | None = None
+    scatter: Scatter | None = None
+    # In the driver:
+    catalogue: "Catalogue | None" = None
+    companions: tuple[Keyed, ...] = ()  # all that are ready, for a body that can do them at once
+
+    @property
+    def device(self) -> str:
+        """Torch decides, since a node may advertise a GPU that it does not have."""
+        import torch
+
+        return "cuda" if self.wants_gpu and torch.cuda.is_available() else "cpu"
+
+    def prepare_torch(self) -> str:
+        """Returns the name of the hardware that it will use."""
+        import torch
+
+        torch.set_num_threads(self.threads)
+        # Traced models sit in reference cycles, and Python collects by count, not by size.
+        if psutil.Process().memory_info().rss > LARGE_BYTES:
+            gc.collect()
+        return torch.cuda.get_device_name() if self.device == "cuda" else processor()

@@ -1,0 +1,81 @@
+"""Frozen convolutions, run once per view for the whole grid."""
+
+import io
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ace_ray.recipe import Augment, Precision
+from ace_ray.shards import to_parquet
+from sweeps.stages.context import Context
+from sweeps.stages.model import ModelStage
+from sweeps.stages.nets import Start
+from sweeps.stages.shards import FACTS_FILE, Part, ShardsStage, TableFacts, TableStage, shard_file
+from sweeps.store.store import Attempt
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FeaturesStage(TableStage):
+    """One view of the images, through frozen convolutions. View 0 is the plain one."""
+
+    KIND = "features"
+
+    trunk: Start | ModelStage
+    table: ShardsStage
+    images: Part
+    augment: Augment
+    view: int
+
+    def run(self, context: Context, attempt: Attempt) -> TableFacts:
+        """Each shard keeps the layout of its pixels. Rows that no training reads stay zero."""
+        import torch
+
+        from ace_ray.training import frozen
+        from ace_ray.training.evaluating import batch_size_for, laid_out
+        from ace_ray.training.fast.speedups import sped_up
+
+        start = self.trunk if isinstance(self.trunk, Start) else self.trunk.origin
+        trunk = frozen.cut(self.trunk.load(context)).trunk
+        viewer = start.viewer(context.store, self.augment)
+        rows = context.rows[self.images.side, self.images.name]
+        digests = pd.read_parquet(io.BytesIO(context.store.read(self.table, FACTS_FILE)))
+        example = torch.zeros(1, 3, viewer.size, viewer.size, device=context.device)
+        batch_size = batch_size_for(example)
+        shape = trunk(example).detach().shape[1:]
+        # The plain view decides reported accuracy, so it alone keeps full precision.
+        dtype = "float16" if self.view else "float32"
+        count = self.table.result(context.store).shards
+        precision: Precision = "auto" if self.view else "float32"
+        with (
+            torch.no_grad(),
+            sped_up(trunk, example, precision, len(rows)) as fast,
+            fast.autocast(),
+        ):
+            for number, pixels in enumerate(
+                context.tables[self.table.key].shards.read(range(count))
+            ):
+                output = np.zeros((len(pixels), *shape), dtype)
+                here = rows[np.flatnonzero(rows.shard == number)]
+                for first in range(0, len(here), batch_size):
+                    batch = here[first : first + batch_size]
+                    draws = torch.from_numpy(
+                        _draws(digests["pixel_digest"].iloc[batch.ids], self.view)
+                    )
+                    inputs = viewer(
+                        torch.from_numpy(pixels[batch.offset]).to(context.device),
+                        draws.to(context.device),
+                    )
+                    output[batch.offset] = (
+                        trunk(laid_out(inputs, fast.layout)).float().cpu().numpy()
+                    )
+                attempt.write(shard_file(number), to_parquet(output))
+        return TableFacts(shards=count, shape=list(shape), dtype=dtype)
+
+
+def _draws(pixel_digests: pd.Series, view: int) -> np.ndarray:
+    """An image's view depends on no other image, so none can change a training unnoticed."""
+    from ace_ray.training.views import DRAWS
+
+    seeds = ([view, int(digest, 16)] for digest in pixel_digests)
+    return np.stack([np.random.default_rng(seed).random(DRAWS, np.float32) for seed in seeds])

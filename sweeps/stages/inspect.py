@@ -1,0 +1,89 @@
+"""Builds a model once before Ray starts, to learn what can be pruned and to fail early."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from pydantic import BaseModel
+
+import models
+from models import user_code
+from sweeps.errors import BrokenModel, SweepError
+from sweeps.stages.base import Place, Stage
+from sweeps.stages.context import Context
+from sweeps.stages.nets import Code, Net
+from sweeps.store.store import Attempt
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+Layers = str | tuple[str, ...]
+
+# A rough cost of one image's pass on one core. Narrow networks wait on memory, not arithmetic.
+MAC_SECONDS, ACTIVATION_SECONDS, WEIGHT_SECONDS, LAYER_SECONDS = 2e-12, 1e-9, 1e-11, 1e-6
+
+
+class Inspection(BaseModel):
+    pass_seconds: float = 0
+    head_seconds: float = 0
+    prunable: list[str] = []
+    skipped: dict[str, str] = {}  # layer: why it cannot be pruned
+    head: list[str] = []  # the modules that learn when the rest is frozen
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class InspectStage(Stage[Inspection]):
+    KIND, RESULT, STEP, PLACE = "inspect", Inspection, "Checking the models", Place.SIDE
+    VERSION = 2
+
+    net: Net
+    layers: Layers | None
+    criteria: tuple[Code, ...]  # the user's own
+    freeze: bool
+
+    def run(self, context: Context, attempt: Attempt) -> Inspection:
+        import torch
+
+        from ace_ray import counting, pruning
+        from ace_ray.training import frozen
+
+        for code in (self.net.code, *self.criteria):
+            if code.sources:
+                user_code.load_function(code.reference)
+        try:
+            model = self.net.skeleton(context).eval()
+        except models.ModelError as error:
+            raise BrokenModel(str(error)) from error
+        example = torch.zeros(2, 3, self.net.size, self.net.size)
+        facts = Inspection(pass_seconds=_pass_seconds(model, example))
+        try:
+            if self.layers:
+                targets = pruning.find_targets(model, example, listed(self.layers))
+                facts.prunable, facts.skipped = targets.prunable, targets.skipped
+            if self.freeze:
+                head = frozen.cut(model).head
+                facts.head = [name for name, _ in head.named_modules()]
+                facts.head_seconds = WEIGHT_SECONDS * counting.count_params(head)
+        except ValueError as error:
+            raise SweepError(f"{self.title}: {error}") from error
+        return facts
+
+
+def listed(layers: Layers) -> str | list[str]:
+    return layers if isinstance(layers, str) else list(layers)
+
+
+def _pass_seconds(model: "nn.Module", example: "Tensor") -> float:
+    from torch import nn
+
+    from ace_ray import counting
+
+    outputs: list[int] = []
+    layers = [each for each in model.modules() if isinstance(each, nn.Conv2d | nn.Linear)]
+    hooks = [
+        each.register_forward_hook(lambda *io: outputs.append(io[2].numel())) for each in layers
+    ]
+    seconds = MAC_SECONDS * counting.count_macs(model, example)
+    for hook in hooks:
+        hook.remove()
+    seconds += ACTIVATION_SECONDS * sum(outputs) + LAYER_SECONDS * len(outputs)
+    return seconds + WEIGHT_SECONDS * counting.count_params(model)

@@ -1,0 +1,23 @@
+"""The names of all kinds of stage, which are the store's folders."""
+
+from sweeps.stages.evaluate import EvaluateStage
+from sweeps.stages.features import FeaturesStage
+from sweeps.stages.inspect import InspectStage
+from sweeps.stages.prune import PruneStage
+from sweeps.stages.score import ScoreStage
+from sweeps.stages.shards import ShardsStage
+from sweeps.stages.time import TimeStage
+from sweeps.stages.train import TrainStage
+from sweeps.stages.weights import WeightsStage
+
+KINDS = (
+    InspectStage.KIND,
+    WeightsStage.KIND,
+    ShardsStage.KIND,
+    FeaturesStage.KIND,
+    TrainStage.KIND,
+    ScoreStage.KIND,
+    PruneStage.KIND,
+    EvaluateStage.KIND,
+    TimeStage.KIND,
+)

@@ -1,0 +1,86 @@
+"""Removing the units that a score ranked lowest, and fine-tuning what is left."""
+
+import time
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from ace_ray import pruning
+from sweeps.stages.base import Stage
+from sweeps.stages.context import Context
+from sweeps.stages.lesson import Lesson
+from sweeps.stages.model import ModelFacts, ModelStage
+from sweeps.stages.nets import Start
+from sweeps.stages.score import RANKING_FILE, ScoreStage
+from sweeps.store.store import Attempt, Store
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class PruneStage(ModelStage):
+    KIND = "prune"
+
+    score: ScoreStage
+    ratio: float | None
+    budget: dict[str, float] | None
+    refit: bool
+    lesson: Lesson | None
+
+    @property
+    def origin(self) -> Start:
+        return self.score.model.origin
+
+    @property
+    def subject(self) -> str:
+        return self.score.subject
+
+    @property
+    def readers(self) -> list[Stage]:
+        return [self, self.score]  # it calibrates on the images that its score did
+
+    @property
+    def epochs(self) -> int:
+        return self.lesson.recipe.epochs if self.lesson else 0
+
+    def columns(self, store: Store) -> dict[str, Any]:
+        return super().columns(store) | {"identifiable": self.score.result(store).identifiable}
+
+    def run(self, context: Context, attempt: Attempt) -> ModelFacts:
+        from ace_ray.training import History
+
+        began = time.perf_counter()
+        model, removed = self._cut(context)
+        history, seconds = History(), time.perf_counter() - began
+        if self.lesson:
+            teacher = self.score.model.borrow(context) if self.lesson.distill else None
+            sparse = self.score.criterion.name == "magnitude-masked"
+            history = self.lesson.teach(
+                model, self, context, teacher=teacher, tuning=True, sparse=sparse
+            )
+        history.seconds += seconds
+        facts = self.keep(model, history, self.score.calibration.side, context, attempt)
+        return facts.model_copy(update={"removed": removed})
+
+    def _cut(self, context: Context) -> tuple["nn.Module", float]:
+        import torch
+
+        from ace_ray.training.feeds import Batches
+        from sweeps.stages import feeds
+
+        score, whole = self.score, self.score.model.borrow(context)
+        torch.manual_seed(self.origin.seed)
+        pruned = pruning.remove(
+            feeds.reader(whole, score.features),
+            pruning.Ranking.from_bytes(context.store.read(score, RANKING_FILE)),
+            Batches(feeds.feed(score.calibration, self.origin, context, score.features)),
+            ratio=self.ratio,
+            budget=self.budget,
+            refit=self.refit,
+        )
+        model = pruned.model
+        if score.on_head:
+            state = whole.state_dict()
+            state.update(model.state_dict())
+            model = pruning.restore(self.origin.net.skeleton(context), state).to(context.device)
+        return model, pruned.removed
