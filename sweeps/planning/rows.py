@@ -42,10 +42,11 @@ class ResultRow:
     evaluate: EvaluateStage
     time: TimeStage
     train: Part  # the images that its model first trained on
+    folds: tuple[EvaluateStage, ...] = ()  # of its candidate, on the first repeat
 
     @property
     def stages(self) -> list[Stage]:
-        return [self.evaluate, self.time]
+        return [self.evaluate, self.time, *self.folds]
 
 
 @dataclass(frozen=True, kw_only=True)
