@@ -78,7 +78,8 @@ def _widths(group: Group) -> np.ndarray:
     """The units that a cell may keep, in ascending order."""
     cells, size = group.cells.shape
     small = [w for w in (1, 2, 4) if w >= group.fewest]
-    lanes = LANES if size * cells < 8 * LANES else 2 * LANES
+    # AVX-512 takes as long for 24 channels as for 32. Narrow, odd layers still get finer steps.
+    lanes = LANES if size * cells < 8 * LANES and size % (2 * LANES) else 2 * LANES
     return np.array(
         sorted({w for w in (*small, LANES, *range(lanes, size, lanes)) if w < size} | {size})
     )

@@ -1,15 +1,18 @@
+from functools import reduce
+
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
-from ace_ray.pruning import prune
-from ace_ray.pruning.criteria import curvature
-from ace_ray.pruning.criteria.ace_do import View, removal_effects
+from ace_ray.pruning import prune, rank
+from ace_ray.pruning.criteria import ace_do, curvature
+from ace_ray.pruning.criteria.elimination import View, removal_effects
 from ace_ray.pruning.graph.calls import Intercept
 from ace_ray.pruning.refit import layerwise as refit
 from ace_ray.pruning.refit.regression import regress
 from ace_ray.pruning.refit.stepping import survey
+from ace_ray.pruning.statistics import merge
 from tests.pruning import nets
 
 
@@ -41,6 +44,46 @@ def test_each_effect_is_the_error_that_least_squares_leaves(width):
     for effect in np.sort(effects)[:-1:6]:
         assert left(effects > effect) == pytest.approx(effect, rel=1e-5)
     assert effects.min() == pytest.approx(min(left(np.arange(units) != u) for u in range(units)))
+
+
+def test_twins_that_are_tried_in_one_round_do_not_both_go():
+    inputs = torch.randn(500, 48).double().repeat(1, 2)
+    inverse = (inputs.T @ inputs + 1e-3 * torch.eye(96)).inverse().contiguous()
+    view = View(
+        units=np.arange(96), inverse=inverse, weight=torch.randn(48, 7).double().repeat(2, 1)
+    )
+    first_half = np.argsort(removal_effects([view], 96))[:48]
+    assert sorted(first_half % 48) == list(range(48))
+
+
+def twinned():
+    """Half of the channels repeat the others, and a wide layer reads them."""
+    model = nn.Sequential(nn.Conv2d(3, 160, 3), nn.ReLU(), nn.Conv2d(160, 8, 3, 1, 1), nets.head(8))
+    with torch.no_grad():
+        model[0].weight[80:], model[0].bias[80:] = 2 * model[0].weight[:80], 2 * model[0].bias[:80]
+    return model
+
+
+def test_pooled_taps_find_twins_and_few_images_suffice_to_merge_them():
+    model = twinned()
+    # 12 images give 432 patches, too few to fit the 720 inputs that remain one by one.
+    assert error(prune(model, nets.batches(12), ratio=0.5, layers=["0"]), model) < 1e-3
+
+
+def test_pooled_scores_with_gradients_of_some_images_do_not_depend_on_shards(monkeypatch):
+    model, batches = twinned(), nets.batches(96, 8)
+
+    def scores(shards):
+        def gather(collector):
+            return reduce(merge, (collector(model, shard) for shard in shards))
+
+        return np.sort(rank(model, batches[0][0], criterion="ace-do", gather=gather).scores["0"])
+
+    with_all = scores([batches])
+    monkeypatch.setattr(ace_do, "BACKWARD_WORK", 0)
+    whole = scores([batches])
+    np.testing.assert_allclose(scores([batches[5:], [], batches[:5]]), whole, rtol=1e-3)
+    assert not np.allclose(whole, with_all, rtol=1e-3)
 
 
 def test_dead_and_identical_units_go_for_nothing():
@@ -80,8 +123,10 @@ def test_a_layer_that_is_dead_altogether():
 def test_wide_layers_and_little_memory(monkeypatch):
     model, batches = nets.lively(nets.plain()), nets.batches(600, 100)
     unrepaired = error(prune(model, batches, ratio=0.5, criterion="magnitude"), model)
-    monkeypatch.setattr(curvature, "WIDEST", 100)
-    monkeypatch.setattr(curvature, "BLOCK", 50)
+    monkeypatch.setattr(curvature, "NARROW", 10)
+    monkeypatch.setattr(curvature, "WIDEST", 20)
+    monkeypatch.setattr(curvature, "BLOCK", 12)
+    monkeypatch.setattr(refit, "NARROW", 10)
     monkeypatch.setattr(refit, "WIDEST", 300)
     monkeypatch.setattr(refit, "MEMORY", 2**21)
     assert error(prune(model, batches, ratio=0.5), model) < 0.7 * unrepaired

@@ -14,10 +14,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from ace_ray.pruning.calibration import fastest_layout
 from ace_ray.pruning.criteria.observations import (
     Signals,
     Sparse,
@@ -88,22 +88,14 @@ def _observe(
             inputs.setdefault(call.name, values.float().mean(2).cpu().numpy())
         return call.run()
 
-    def run(images: Tensor, layout: torch.memory_format) -> Tensor:
-        inputs.clear()
-        with Intercept(model, note):
-            return logits_of(model, for_model(images, model, layout))
-
-    # A CPU convolves channels-last maps without reordering them. A model's `view` may refuse them.
-    quick = not any(weight.is_cuda for weight in model.parameters())
+    layout = None
     for batch in batches:
         if not len(images := images_of(batch)):
             continue
-        try:
-            logits = run(images, torch.channels_last) if quick and images.ndim == 4 else None
-        except RuntimeError:
-            logits, quick = None, False
-        if logits is None:
-            logits = run(images, torch.contiguous_format)
+        layout = layout or fastest_layout(model, images)
+        inputs.clear()
+        with Intercept(model, note):
+            logits = logits_of(model, for_model(images, model, layout))
         signals: Signals = {}
         for i, watch in enumerate(watches):
             signals["input", i] = inputs[watch.producer]

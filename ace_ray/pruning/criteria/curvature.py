@@ -2,6 +2,10 @@
 
 For each layer that reads chosen units: H, of its input patches, and G, of the gradients of the
 logits at its output. A change D in its weights moves the predictions by about trace(G D H D').
+
+Inverting H costs the cube of its width. So a wide layer pools its taps: H is taken as the
+Kronecker product of a covariance of units and one of taps, as if a unit's stand-ins were the
+others at the same position. For a 3x3 kernel that is 729 times less algebra.
 """
 
 from collections import defaultdict
@@ -11,27 +15,19 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ace_ray.pruning.algebra import NARROW, WIDEST, gram
+from ace_ray.pruning.calibration import chunk_size, fastest_layout
 from ace_ray.pruning.graph.calls import Call, Intercept
 from ace_ray.pruning.graph.units import Ids, UnitMap
 from ace_ray.pruning.statistics import Statistics
-from ace_ray.running import (
-    Batches,
-    evaluating,
-    fingerprints,
-    for_model,
-    images_of,
-    in_chunks,
-    logits_of,
-)
+from ace_ray.running import Batches, evaluating, fingerprints, for_model, images_of, logits_of
 
-WIDEST = 4608
-"""The widest matrix that is kept whole: a 3x3 convolution on 512 channels, 170 MB."""
 BLOCK = 1024
-"""A wider one keeps only diagonal blocks of about this width."""
-STRIP = 512
+"""A matrix wider than WIDEST keeps only diagonal blocks of about this width."""
 EVEN_SHARE = 0.05
 POSITIONS = 32
 """Positions sampled in each image. Neighbours add little, and early layers have thousands."""
+POOLED_POSITIONS = 6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,8 +37,10 @@ class Block:
     outputs: slice
     columns: Ids
     """Of a patch over all input channels."""
+    taps: int
+    """That many successive columns are pooled into one row of H."""
     units: Ids
-    """The unit behind each column."""
+    """The unit behind each row of H."""
 
 
 def blocks_of(unit_map: UnitMap, name: str) -> list[Block]:
@@ -51,45 +49,35 @@ def blocks_of(unit_map: UnitMap, name: str) -> list[Block]:
     rows = len(unit_map.outputs[name]) // use.groups
     blocks = []
     for group, channels in enumerate(np.split(np.arange(len(ids)), use.groups)):
-        width = columns[channels].size
-        units = np.unique(ids[channels])
-        pieces = 1 if width <= WIDEST else -(-width // BLOCK)
-        for piece in np.array_split(units, min(pieces, len(units))):
-            # A unit that is wider than the limit by itself is judged on a part of its columns.
-            chosen = channels[np.isin(ids[channels], piece)]
-            chosen = chosen[:: -(-columns[chosen].size // WIDEST)]
-            blocks.append(
-                Block(
-                    outputs=slice(group * rows, (group + 1) * rows),
-                    columns=columns[chosen].ravel(),
-                    units=ids[chosen].repeat(columns.shape[1]),
-                )
-            )
+        outputs = slice(group * rows, (group + 1) * rows)
+        flat, owners = columns[channels].ravel(), ids[channels].repeat(columns.shape[1])
+        if len(flat) <= NARROW:
+            blocks.append(Block(outputs=outputs, columns=flat, taps=1, units=owners))
+            continue
+        flat = flat[np.argsort(owners, kind="stable")]
+        units, widths = np.unique(owners, return_counts=True)
+        for width in np.unique(widths):
+            # A unit that is a whole flattened map may be judged on a part of its positions.
+            table = flat[widths.repeat(widths) == width].reshape(-1, width)
+            table, alike = table[:, :: -(-width // BLOCK)], units[widths == width]
+            pieces = 1 if len(alike) <= WIDEST else -(-len(alike) // BLOCK)
+            blocks += [
+                Block(outputs=outputs, columns=table[i].ravel(), taps=len(table[0]), units=alike[i])
+                for i in np.array_split(np.arange(len(alike)), pieces)
+            ]
     return blocks
 
 
-def gram(rows: Tensor) -> Tensor:
-    """rows' rows, over the last two axes, computing each pair of columns about once."""
-    width = rows.shape[-1]
-    products = rows.new_empty(*rows.shape[:-2], width, width)
-    for start in range(0, width, STRIP):
-        strip = slice(start, start + STRIP)
-        part = rows[..., strip].mT @ rows[..., start:]
-        products[..., start:, strip] = part.mT
-        products[..., strip, start:] = part
-    return products
-
-
 class _Moments:
-    """Sums of rows and of their products. Rows wait: a product of a few is mostly overhead."""
+    """Sums of rows of shape (units, taps), and of their products along each axis."""
 
     def __init__(self) -> None:
-        self._waiting: list[Tensor] = []
+        self._waiting: list[Tensor] = []  # a product of a few rows is mostly overhead
         self._sums: dict[str, Tensor] = {}
 
     def add(self, rows: Tensor) -> None:
         self._waiting.append(rows)
-        if sum(map(len, self._waiting)) >= 2048:
+        if sum(map(len, self._waiting)) * rows.shape[2] >= 2048:
             self._flush()
 
     def result(self) -> Statistics:
@@ -101,11 +89,21 @@ class _Moments:
             return
         rows, self._waiting = torch.cat(self._waiting), []
         # Products about the local mean lose nothing to cancellation in single precision.
-        mean = rows.mean(0, dtype=torch.float64)
-        products = gram(rows - mean.float()).double().addr_(mean, mean, alpha=len(rows))
-        new = {"count": torch.tensor(len(rows)), "sum": mean * len(rows), "products": products}
+        centre, count = rows.mean(0), len(rows)
+        rows -= centre
+        mean = centre.double() + rows.mean(0)
+        new = {
+            "count": torch.tensor(count),
+            "sum": mean * count,
+            "products": gram(rows.mT.flatten(0, 1)).double().addmm_(mean, mean.T, alpha=count),
+        }
+        if rows.shape[2] > 1:
+            new["taps"] = gram(rows.flatten(0, 1)).double().addmm_(mean.T, mean, alpha=count)
         for key, value in new.items():
             self._sums[key] = self._sums[key].add_(value) if key in self._sums else value
+
+
+_Sums = dict[tuple[str, str, int], _Moments]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,44 +111,60 @@ class Curvature:
     """The collector. Its statistics are keyed by ("H", layer, block) and ("G", layer, piece)."""
 
     readers: dict[str, list[Block]]
+    backward: int
+    """Only images with at least this fingerprint count towards G."""
 
     def __call__(self, model: nn.Module, batches: Batches) -> Statistics:
-        moments: dict[tuple[str, str, int], _Moments] = defaultdict(_Moments)
+        moments: _Sums = defaultdict(_Moments)
+        layout = None
         with evaluating(model):
             for batch in batches:
-                for images in in_chunks(images_of(batch)):
-                    self._observe(model, images, moments)
+                if not len(images := images_of(batch)):
+                    continue
+                layout, seeds = layout or fastest_layout(model, images), fingerprints(images)
+                for backward in (False, True):
+                    chosen = ((seeds >= self.backward) == backward).nonzero()[:, 0]
+                    for rows in filter(len, chosen.split(chunk_size(images, model))):
+                        with torch.set_grad_enabled(backward):
+                            chunk = for_model(images[rows], model, layout)
+                            self._observe(model, chunk, seeds[rows], moments)
         return {key: moments.pop(key).result() for key in list(moments)}
 
-    def _observe(
-        self, model: nn.Module, images: Tensor, moments: dict[tuple[str, str, int], _Moments]
-    ) -> None:
-        seeds = fingerprints(images)
+    def _observe(self, model: nn.Module, images: Tensor, seeds: Tensor, moments: _Sums) -> None:
         probes: list[tuple[Call, Tensor]] = []
 
         def probe(call: Call) -> Tensor:
             output = call.run()
             if call.name not in self.readers:
                 return output
-            with torch.no_grad():
-                patches = call.rows(seeds, POSITIONS)
-                for i, block in enumerate(self.readers[call.name]):
-                    whole = len(block.columns) == patches.shape[1]
-                    rows = patches.clone() if whole else patches[:, block.columns]
-                    moments["H", call.name, i].add(rows)
+            self._observe_input(call, seeds, moments)
+            if not torch.is_grad_enabled():
+                return output
             # The gradient at an added zero survives whatever overwrites the output in place.
             probes.append((call, output.new_zeros((), requires_grad=True).expand_as(output)))
             return output + probes[-1][1]
 
-        with torch.enable_grad(), Intercept(model, probe):
-            logits = logits_of(model, for_model(images, model))
+        with Intercept(model, probe):
+            logits = logits_of(model, images)
+        if not probes:
+            return
         zeros = [zero for _, zero in probes]
         direction = _directions(seeds, logits)
         gradients = torch.autograd.grad(logits, zeros, direction, materialize_grads=True)
         for (call, _), gradient in zip(probes, gradients, strict=True):
             rows = call.rows(seeds, POSITIONS, gradient)
             for i, piece in enumerate(rows.split(WIDEST if rows.shape[1] <= WIDEST else BLOCK, 1)):
-                moments["G", call.name, i].add(piece)
+                moments["G", call.name, i].add(piece[..., None])
+
+    @torch.no_grad()
+    def _observe_input(self, call: Call, seeds: Tensor, moments: _Sums) -> None:
+        blocks = self.readers[call.name]
+        pooled = not call.dense and min(block.taps for block in blocks) > 1
+        patches = call.rows(seeds, POOLED_POSITIONS if pooled else POSITIONS)
+        for i, block in enumerate(blocks):
+            whole = np.array_equal(block.columns, np.arange(patches.shape[1]))
+            rows = patches.clone() if whole else patches[:, block.columns]
+            moments["H", call.name, i].add(rows.unflatten(1, (-1, block.taps)))
 
 
 def _directions(seeds: Tensor, logits: Tensor) -> Tensor:

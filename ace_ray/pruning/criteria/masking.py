@@ -1,16 +1,17 @@
 """The thesis's baseline: small weights are set to zero, and the model keeps its size."""
 
 import math
-from copy import deepcopy
 
 import numpy as np
 import torch
 from torch import nn
 
+from ace_ray.unwrapping import copy_of
+
 
 def mask_weights(model: nn.Module, shares: dict[str, float]) -> tuple[nn.Module, float]:
     """A copy with that share of each layer's weights zeroed, and the share of them all."""
-    model, zeroed, total = deepcopy(model), 0, 0
+    model, zeroed, total = copy_of(model), 0, 0
     for name, share in shares.items():
         weight = model.get_parameter(f"{name}.weight").detach()
         count = math.floor(weight.numel() * share + 1e-9)

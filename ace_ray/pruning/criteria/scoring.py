@@ -3,7 +3,7 @@
 import math
 import zlib
 from collections.abc import Callable
-from copy import deepcopy
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,8 @@ from ace_ray.pruning.graph.targets import Layers, choose, targets_of
 from ace_ray.pruning.names import CRITERIA
 from ace_ray.pruning.ranking import Ranking, Scores
 from ace_ray.pruning.statistics import Collector, Gather, Statistics
-from ace_ray.running import NO_IMAGES, evaluating
+from ace_ray.running import NO_IMAGES, Batches, evaluating
+from ace_ray.unwrapping import copy_of, plain
 from ace_ray.wording import suggestion
 
 Criterion = str | Callable[[Any], Any]
@@ -40,18 +41,38 @@ def rank(
     """Scores the units of `layers`. `example` is a batch of inputs, and only its shape matters.
 
     The calibration images are seen through `gather` alone: once for `ace-do` and `taylor`, once
-    or twice for `ace`, and never for the other criteria.
+    or twice for `ace`, and never for the other criteria. For a costly model, `ace-do` first
+    gathers the images' fingerprints, without running it.
     """
+    return rank_coupled(
+        couple(model, example),
+        criterion=criterion,
+        layers=layers,
+        gather=gather,
+        seed=seed,
+        threshold=threshold,
+    )
+
+
+def rank_coupled(
+    coupling: Coupling,
+    *,
+    criterion: Criterion,
+    layers: Layers = "all",
+    gather: Gather,
+    seed: int = 0,
+    threshold: float = 2.0,
+) -> Ranking:
+    """`rank`, for a model that has been traced."""
     if not callable(criterion) and criterion not in CRITERIA:
         raise InputError(f"Unknown criterion {criterion!r}. {suggestion(str(criterion), CRITERIA)}")
     if not math.isfinite(threshold):
         raise InputError(f"threshold must be a finite number, not {threshold}.")
-    coupling = couple(model, example)
     unit_map, groups = coupling.unit_map, choose(coupling, layers)
     prunable = targets_of(coupling, groups, layers).prunable
 
     def gather_some(collector: Collector) -> Statistics:
-        if not (statistics := gather(collector)):
+        if not (statistics := gather(partial(_on_plain, collector))):
             raise InputError(NO_IMAGES)
         return statistics
 
@@ -83,6 +104,11 @@ def rank(
     )
 
 
+def _on_plain(collector: Collector, model: nn.Module, batches: Batches) -> Statistics:
+    """A collector knows layers by their names in the plain model."""
+    return collector(plain(model), batches)
+
+
 def magnitude(layer: nn.Conv2d | nn.Linear) -> Tensor:
     """The L1 norm of each unit's incoming weights."""
     return layer.weight.flatten(1).abs().sum(1)
@@ -101,7 +127,7 @@ def _by_function(
     for name in group.layers:
         if coupling.unit_map.passes_on(name):
             continue
-        layer, ids = deepcopy(coupling.model.get_submodule(name)), coupling.unit_map.outputs[name]
+        layer, ids = copy_of(coupling.model.get_submodule(name)), coupling.unit_map.outputs[name]
         with evaluating(layer):
             torch.default_generator.manual_seed(seed)
             result = function(layer)

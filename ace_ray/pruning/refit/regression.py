@@ -6,10 +6,12 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from ace_ray.pruning.criteria.curvature import gram
+from ace_ray.pruning.algebra import gram
 
 RIDGES = (1e-4, 1e-3, 1e-2, 0.1, 1.0, 10.0, 100.0)
 """As shares of the inputs' mean square."""
+JUDGED = 64
+"""The most targets on which ridges are compared."""
 MOST_STEPS = 20
 _START = RIDGES.index(0.1)
 
@@ -24,16 +26,18 @@ def regress(inputs: Tensor, targets: Tensor, held_out: int) -> Tensor:
     scale = inputs.norm(dim=(-2, -1)).square()[..., None] / (count * width) + 1e-20
     solve = (_primal if count >= width else _dual)(inputs, targets, split, scale)
 
+    some = slice(None, None, -(-targets.shape[-1] // JUDGED))
+
     @cache
     def error(index: int) -> float:
-        predicted = inputs[..., split:, :] @ solve(split, RIDGES[index])
-        return float((predicted - targets[..., split:, :]).square().sum())
+        predicted = inputs[..., split:, :] @ solve(split, RIDGES[index], some)
+        return float((predicted - targets[..., split:, some]).square().sum())
 
     best = _START
     for step in (-1, 1) if held_out else ():
         while 0 <= best + step < len(RIDGES) and error(best + step) < error(best):
             best += step
-    return solve(count, RIDGES[best])
+    return solve(count, RIDGES[best], slice(None))
 
 
 def regress_masked(inputs: Tensor, targets: Tensor, held_out: int, free: Tensor) -> Tensor:
@@ -61,8 +65,8 @@ def regress_masked(inputs: Tensor, targets: Tensor, held_out: int, free: Tensor)
     return solution
 
 
-Solver = Callable[[int, float], Tensor]
-"""Fits that many leading rows with that ridge."""
+Solver = Callable[[int, float, slice], Tensor]
+"""Fits that many leading rows, with that ridge, to those targets."""
 
 
 def _primal(inputs: Tensor, targets: Tensor, split: int, scale: Tensor) -> Solver:
@@ -72,9 +76,9 @@ def _primal(inputs: Tensor, targets: Tensor, split: int, scale: Tensor) -> Solve
 
     head, tail = sums(slice(split)), sums(slice(split, None))
 
-    def solve(count: int, ridge: float) -> Tensor:
+    def solve(count: int, ridge: float, which: slice) -> Tensor:
         products, right = head if count == split else (head[0] + tail[0], head[1] + tail[1])
-        return _solve(products, right, ridge * count * scale)
+        return _solve(products, right[..., which], ridge * count * scale)
 
     return solve
 
@@ -83,8 +87,8 @@ def _dual(inputs: Tensor, targets: Tensor, split: int, scale: Tensor) -> Solver:
     """The same fit through a matrix of rows by rows, when there are fewer rows than inputs."""
     kernel = gram(inputs.mT)
 
-    def solve(count: int, ridge: float) -> Tensor:
-        right = targets[..., :count, :]
+    def solve(count: int, ridge: float, which: slice) -> Tensor:
+        right = targets[..., :count, which]
         mixture = _solve(kernel[..., :count, :count], right, ridge * count * scale)
         return inputs[..., :count, :].mT @ mixture
 
@@ -92,9 +96,10 @@ def _dual(inputs: Tensor, targets: Tensor, split: int, scale: Tensor) -> Solver:
 
 
 def _solve(products: Tensor, right: Tensor, ridge: Tensor) -> Tensor:
-    matrix = products.clone()
+    matrix = products.clone().mT  # symmetric, and LAPACK's order saves a transposing copy
     matrix.diagonal(0, -2, -1).add_(ridge)
     factor, failed = torch.linalg.cholesky_ex(matrix)
     if failed.any():  # The ridge was lost in the rounding of the products.
         return _solve(products, right, ridge * 10)
-    return torch.cholesky_solve(right, factor)
+    half = torch.linalg.solve_triangular(factor, right, upper=False)
+    return torch.linalg.solve_triangular(factor.mT, half, upper=True)

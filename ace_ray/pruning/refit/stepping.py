@@ -4,6 +4,7 @@ import weakref
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from queue import SimpleQueue
 from threading import Thread
 from typing import Any, NamedTuple
@@ -15,18 +16,25 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from ace_ray.pruning.graph.calls import Call, Intercept, operation_name
 from ace_ray.running import tensors_in
 
+_QUESTIONS = ("dim", "get", "size")
+"""Operations that only ask about a tensor."""
+
 
 class _Numbering(Intercept):
-    """Numbers the tensors that a pass makes, without keeping them alive."""
+    """Numbers the tensors that a pass makes, without keeping them alive.
 
-    def __init__(self, model: nn.Module, before_layer: Callable[[Call], None]) -> None:
+    `before_layer` may return the layer's output, which is then not computed again.
+    """
+
+    def __init__(self, model: nn.Module, before_layer: Callable[[Call], Tensor | None]) -> None:
         super().__init__(model, self._layer)
         self._before_layer = before_layer
         self.made: list[weakref.ref[Tensor]] = []
 
     def _layer(self, call: Call) -> Tensor:
-        self._before_layer(call)
-        self.made.append(weakref.ref(output := call.run()))
+        if (output := self._before_layer(call)) is None:
+            output = call.run()
+        self.made.append(weakref.ref(output))
         return output
 
     def on_other(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -88,7 +96,7 @@ class _Survey(_Numbering):
 
     def on_other(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         name = "scaled add" if "alpha" in kwargs else operation_name(function)
-        if name not in ("dim", "get", "size"):
+        if name not in _QUESTIONS:
             self._note(name, tensors_in((args, kwargs)), len(self.made))
         return super().on_other(function, args, kwargs)
 
@@ -123,53 +131,85 @@ class _Abandoned(BaseException):
     """Unwinds a pass that is no longer needed."""
 
 
+class _Delegating(_Numbering):
+    """Hands each operation to `compute`, and each layer to `before_layer`."""
+
+    def __init__(
+        self, model: nn.Module, before_layer: Callable[[Call], Tensor], compute: Callable[..., Any]
+    ) -> None:
+        super().__init__(model, before_layer)
+        self._compute = compute
+
+    def on_other(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if operation_name(function) in _QUESTIONS:
+            return super().on_other(function, args, kwargs)
+        return self._compute(partial(super().on_other, function, args, kwargs))
+
+
 class Pass:
-    """`model(images)`, run only as far as asked. Its thread is a coroutine: one runs at a time."""
+    """`model(images)`, run only as far as asked.
+
+    Its thread is a coroutine that only steps through the model's Python. The caller's thread does
+    the arithmetic: any other would start its own pool of workers and map its own memory.
+    """
 
     def __init__(self, model: nn.Module, images: Tensor) -> None:
-        self._mode = _Numbering(model, self._pause)
-        self._orders: SimpleQueue[int | None] = SimpleQueue()
-        self._reports: SimpleQueue[Call | BaseException] = SimpleQueue()
-        self._reached, self._goal = -1, -1
+        self._mode = _Delegating(model, self._ask, self._ask)
+        self._requests: SimpleQueue[Call | Callable[[], Any] | BaseException] = SimpleQueue()
+        self._answers: SimpleQueue[Any] = SimpleQueue()
+        self._reached = -1
         self._call: Call | None = None
+        self._output: Tensor | None = None
         self._thread = Thread(target=self._run, args=(model, images), daemon=True)
-        self._thread.start()
 
     def advance(self, stop: int) -> Call:
         """Runs up to, but not including, the layer call with this index."""
-        if self._call is None or stop > self._reached:
-            self._orders.put(stop)
-            if isinstance(report := self._reports.get(), BaseException):
-                raise report
-            self._call = report
+        while self._call is None or self._reached < stop:
+            if self._call is None:
+                self._thread.start()
+            else:
+                self._answers.put(self.output(self._reached))
+            self._call = self._output = None
+            self._call, self._reached = self._next_layer(), self._reached + 1
         return self._call
+
+    def output(self, stop: int) -> Tensor:
+        """The output of that layer call. The pass goes on from it, whatever the weights become."""
+        call = self.advance(stop)
+        if self._output is None:
+            self._output = call.run()
+        return self._output
 
     def tensor(self, number: int) -> Tensor | None:
         return self._mode.made[number]()
 
     def close(self) -> None:
-        self._orders.put(None)
-        self._thread.join()
+        self._call = self._output = None
+        if self._thread.is_alive():
+            self._answers.put(_Abandoned)
+            self._thread.join()
 
-    def _wait(self) -> None:
-        if (goal := self._orders.get()) is None:
+    def _next_layer(self) -> Call:
+        while not isinstance(request := self._requests.get(), Call):
+            if isinstance(request, BaseException):
+                raise request
+            self._answers.put(request())
+            del request  # it holds the operands
+        return request
+
+    def _ask(self, request: Call | Callable[[], Any]) -> Any:
+        self._requests.put(request)
+        if (answer := self._answers.get()) is _Abandoned:
+            self._answers.put(answer)  # for operations in the model's `finally` blocks
             raise _Abandoned
-        self._goal = goal
-
-    def _pause(self, call: Call) -> None:
-        self._reached += 1
-        if self._reached == self._goal:
-            self._reports.put(call)
-            self._wait()
+        return answer
 
     def _run(self, model: nn.Module, images: Tensor) -> None:
         try:
-            self._wait()
-            torch.get_num_threads()  # applies the process's thread limit to this thread
             with torch.no_grad(), self._mode:
                 model(images)
             raise RuntimeError("The model runs different layers for different images.")
         except _Abandoned:
             pass
         except BaseException as error:
-            self._reports.put(error)
+            self._requests.put(error)
