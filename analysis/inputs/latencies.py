@@ -7,7 +7,6 @@ describe it. Latency follows from a model's shapes, so it also serves runs with 
 import math
 import re
 from collections import defaultdict
-from pathlib import Path
 from statistics import median
 
 from analysis.errors import AnalysisError
@@ -18,7 +17,7 @@ from analysis.study import Result, Study, identity, label
 NAMES = ("device_latency_ms", "latency_ms")
 
 
-def read_latencies(table: Cells | Path, study: Study) -> dict[str, float]:
+def read_latencies(table: Cells, study: Study) -> dict[str, float]:
     """Milliseconds by run key."""
     sheet = read_sheet(table)
     header, *rows = sheet.rows

@@ -1,12 +1,10 @@
 """Make sense of a table as people save it: titles, empty columns and decimal commas."""
 
-import csv
 import math
 import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
 from analysis.errors import AnalysisError
 from analysis.formats import FORMULA_STARTS
@@ -59,15 +57,9 @@ class Sheet:
         return fits[mark]
 
 
-def read_sheet(cut: Cells | Path) -> Sheet:
-    if isinstance(cut, Path):  # Until `report` hands over cells too.
-        text = cut.read_text(encoding="utf-8-sig")
-        mark = max("\t;|,", key=text.count)
-        cut = str(cut), mark, list(enumerate(csv.reader(text.splitlines(), delimiter=mark), 1))
+def read_sheet(cut: Cells) -> Sheet:
     path, separator, lines = cut
-    rows = _without_titles(
-        [Row(line=n, cells=list(map(_clean, cells))) for n, cells in lines if any(cells)]
-    )
+    rows = _without_titles([Row(line=n, cells=list(map(_clean, cells))) for n, cells in lines])
     if len(rows) < 2:
         raise AnalysisError(f"{path} needs a header and at least one row, of two or more columns.")
     width = max(len(row.cells) for row in rows)
