@@ -96,6 +96,18 @@ def logits_of(model: nn.Module, images: Tensor) -> Tensor:
     return logits
 
 
+def agree(expected: Any, actual: Any, tolerance: float = 0.02) -> bool:
+    """Whether two outputs are equal, by default up to the rounding of half precision.
+
+    A diverged model is refused elsewhere.
+    """
+    first, second = ([tensor.double() for _, tensor in outputs_in(x)] for x in (expected, actual))
+    return len(first) == len(second) and all(
+        a.shape == b.shape and not (a - b).norm() > tolerance * a.norm()
+        for a, b in zip(first, second, strict=True)
+    )
+
+
 def for_model(
     images: Tensor, model: nn.Module, layout: torch.memory_format = torch.preserve_format
 ) -> Tensor:

@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from torch import nn
 
 from ace_ray.errors import InputError
-from ace_ray.pruning import find_targets, prune, restore
-from ace_ray.pruning.graph.coupling import couple, masked_output
+from ace_ray.pruning import PruningWarning, find_targets, prune, restore
+from ace_ray.pruning.graph.coupling import couple
 from ace_ray.pruning.graph.surgery import cut
+from ace_ray.pruning.graph.trial import masked_output
 from tests.pruning import nets
 
 IMAGES = torch.randn(4, 3, nets.SIZE, nets.SIZE, generator=torch.Generator().manual_seed(0))
@@ -103,7 +104,7 @@ def overwrite(x):
         (lambda x: x.view(-1, 8), "relies on its width"),
         (lambda x: x / x.size(1), "relies on its width"),
         (lambda x: x.softmax(1), "softmax"),
-        (lambda x: x - x.mean(1, keepdim=True), "mean"),
+        (lambda x: x - x.mean(), "mean"),
         (lambda x: x * torch.arange(8.0).view(8, 1, 1), "constant"),
         (overwrite, "setitem"),
     ],
@@ -114,15 +115,23 @@ def test_a_layer_that_cannot_be_cut_is_named_and_the_rest_is_pruned(operation, r
     targets = find_targets(model, IMAGES, "conv")
     assert targets.prunable == ["first"]
     assert reason in targets.skipped["second"]
-    assert prune(model, nets.batches(), ratio=0.5).second.weight.shape == (8, 3, 6, 6)
+    with pytest.warns(PruningWarning, match=reason):
+        assert prune(model, nets.batches(), ratio=0.5).second.weight.shape == (8, 3, 6, 6)
     with pytest.raises(InputError, match=reason):
         find_targets(model, IMAGES, ["second"])
 
 
-def test_a_computed_weight_is_left_alone():
+class Dynamic(nn.Linear):
+    def forward(self, x):
+        return nn.functional.linear(x, self.weight * x.std(), self.bias)
+
+
+def test_a_weight_that_depends_on_the_input_is_left_alone():
     model = nets.mlp(8, 8, 8)
-    nn.utils.parametrizations.weight_norm(model[5])
-    assert find_targets(model, IMAGES, "all").prunable == ["1"]
+    model[5] = Dynamic(8, 8)
+    targets = find_targets(model, IMAGES, "all")
+    assert targets.prunable == ["1"]
+    assert targets.skipped["5"] == "its weight is computed at each call"
 
 
 def test_group_norm_keeps_its_groups_even():

@@ -6,32 +6,49 @@ def _names(words: str) -> frozenset[str]:
 
 
 ELEMENTWISE = _names("""
-    abs add alpha_dropout bfloat16 celu clamp clamp_max clamp_min clip clone contiguous cos
-    detach div double dropout dropout1d dropout2d dropout3d elu erf exp feature_alpha_dropout
-    float full_like ge gelu gt half hardshrink hardsigmoid hardswish hardtanh le leaky_relu log
-    log1p log_sigmoid lt maximum minimum mish mul neg ones_like pow rand_like randn_like
-    reciprocal relu relu6 rrelu rsqrt selu sigmoid sign silu sin softplus softshrink softsign
-    sqrt square sub tanh tanhshrink threshold to truediv type type_as where zeros_like
+    abs add addcdiv addcmul alpha_dropout bernoulli bfloat16 bool celu clamp clamp_max clamp_min
+    clip clone contiguous copy cos cpu cuda detach div divide double dropout dropout1d dropout2d
+    dropout3d elu empty_like eq erf exp expm1 feature_alpha_dropout fill float floor full_like ge
+    gelu gt half hardshrink hardsigmoid hardswish hardtanh le leaky_relu lerp log log1p
+    log_sigmoid lt masked_fill maximum minimum mish mul multiply nan_to_num ne neg normal
+    ones_like pow rand_like randn_like reciprocal relu relu6 requires_grad round rrelu rsqrt selu
+    sigmoid sign silu sin softplus softshrink softsign sqrt square sub subtract tanh tanhshrink
+    threshold true_divide truediv type uniform where zero zeros_like
 """)
 
-SPATIAL = _names("pad interpolate") | {
-    f"{kind}_pool{rank}d"
+CASTS = _names("to type_as")
+"""A second tensor gives these only its type and device."""
+
+FACTORIES = _names("new new_empty new_full new_ones new_tensor new_zeros")
+"""The same holds for the first tensor of these."""
+
+SPATIAL = _names("interpolate") | {
+    f"{kind}_pool{rank}d{indices}"
     for kind in ("avg", "max", "lp", "adaptive_avg", "adaptive_max")
     for rank in (1, 2, 3)
+    for indices in ("", "_with_indices")
 }
 
-REDUCTIONS = _names("amax amin logsumexp max mean min std sum var")
+REDUCTIONS = _names("""
+    amax amin linalg_norm linalg_vector_norm logsumexp max mean min norm std std_mean sum var
+    var_mean
+""")
 
-PER_CHANNEL = _names("batch_norm instance_norm prelu")
+ALONG_ONE_AXIS = _names("cumsum log_softmax softmax")
 
-ACROSS_CHANNELS = _names("group_norm layer_norm")
+PER_CHANNEL = _names("batch_norm group_norm instance_norm local_response_norm prelu")
 
-CONCATENATIONS = _names("cat concat concatenate")
+CONVOLUTIONS = _names("conv1d conv2d conv3d")
+
+CONCATENATIONS = _names("cat concat concatenate stack")
 
 RESHAPES = _names("""
     expand expand_as flatten movedim permute reshape reshape_as squeeze swapaxes transpose
     unflatten unsqueeze view view_as
 """)
+
+COPIES = _names("pixel_unshuffle repeat repeat_interleave t tile")
+"""Followed as reshapes are, but never replaced by a lookup."""
 
 PICKS = _names("channel_shuffle chunk flip getitem narrow roll select split tensor_split unbind")
 
