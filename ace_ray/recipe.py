@@ -1,20 +1,28 @@
 """How to train, as plain settings. It stands apart from the loop so that a spec loads no torch."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-Augment = Literal["none", "flip-crop", "resized-crop"]
+Augment = Literal["none", "flip-crop", "resized-crop", "flip-zoom", "zoom"]
 Optimizer = Literal["adam", "adamw", "sgd"]
 Precision = Literal["auto", "float32", "mixed"]
 Schedule = Literal["constant", "cosine", "one-cycle", "step"]
 
 WARM_UP = 0.25  # share of a one-cycle run in which the rate rises
+UNEVEN = 8  # times as many images in one class as in another
 
 
 def added(before: Any) -> Any:
     """A field that stored results predate. At `before`, its default, it stays out of their keys."""
     return field(default=before, metadata={"added": True})
+
+
+def is_uneven(class_sizes: Iterable[int]) -> bool:
+    """Whether plain training might give up a class. Short of that, balancing only costs top-1."""
+    sizes = [size for size in class_sizes if size]
+    return bool(max(sizes) > UNEVEN * min(sizes))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +37,7 @@ class Recipe:
     label_smoothing: float = 0.0
     patience: int | None = None  # epochs without a better validation score before stopping
     precision: Precision = "auto"
+    frozen_share: float = added(0.0)  # of the convolutions, from the input on, that do not learn
 
     def rate_at(self, progress: float) -> float:
         """The learning rate once `progress`, from 0 to 1, of the training is done."""

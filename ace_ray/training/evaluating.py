@@ -44,6 +44,12 @@ class Answers:
     def loss(self) -> float:
         return float(self.losses.mean(dtype=np.float64))
 
+    def score(self, balanced: bool) -> tuple[float, float]:
+        """Accuracy, then minus the loss. `balanced` counts each class alike, not each image."""
+        weights = 1 / np.bincount(self.labels)[self.labels] if balanced else None
+        hits, loss = (np.average(each, weights=weights) for each in (self.hits, self.losses))
+        return round(float(hits), 12), -float(loss)  # rounded, so that equal scores tie
+
 
 def predict(
     model: nn.Module,

@@ -5,7 +5,7 @@ window at a time, each a random set of shards, so memory is bounded whatever its
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Protocol
@@ -18,6 +18,7 @@ from ace_ray.shards import SHARD_BYTES, WINDOW_BYTES, Ids, InMemory, Rows, Shard
 from ace_ray.training.views import DRAWS, Viewer
 
 Batch = tuple[Tensor, Tensor]
+TrainingBatch = tuple[Tensor, ...]  # inputs, labels and, if it is taught, a teacher's logits
 Window = tuple[Ids, Tensor]  # positions in the split, and their arrays
 
 
@@ -25,8 +26,14 @@ class Feed(Protocol):
     def __len__(self) -> int:
         """The number of images."""
 
-    def shuffled(self, batch_size: int, seed: int, epoch: int) -> Iterator[Batch]:
-        """One epoch of training batches."""
+    @property
+    def labels(self) -> Ids:
+        """Each image's class."""
+
+    def shuffled(
+        self, batch_size: int, seed: int, epoch: int, copies: Ids | None = None
+    ) -> Iterator[TrainingBatch]:
+        """One epoch of training batches, with each image as often as `copies` has its class."""
 
     def plain(self, batch_size: int) -> Iterator[tuple[Ids, Batch]]:
         """Every image once, unaugmented, with the positions of each batch's images."""
@@ -59,15 +66,29 @@ class Split:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def shuffled(self, batch_size: int, seed: int, epoch: int) -> Iterator[Batch]:
+    @property
+    def labels(self) -> Ids:
+        return self.rows.labels
+
+    def shuffled(
+        self,
+        batch_size: int,
+        seed: int,
+        epoch: int,
+        copies: Ids | None = None,
+        beside: Callable[[Ids], Sequence[Tensor]] = lambda positions: (),
+    ) -> Iterator[TrainingBatch]:
+        """`beside` gives more tensors for a window's images, which are batched with them."""
         random = np.random.default_rng([seed, epoch])
         for positions, arrays in self._windows(random):
-            labels = self._on_device(self.rows.labels[positions])
-            order = self._on_device(random.permutation(len(positions)))
+            labels = self.rows.labels[positions]
+            others = self._on_device(labels), *beside(positions)
+            shown = np.arange(len(labels)).repeat(1 if copies is None else copies[labels])
+            order = self._on_device(random.permutation(shown))
             # Even batches: a tail of one or two images would upset BatchNorm.
             most = len(order) if batch_size == 1 else max(len(order) // 2, 1)
             for chosen in order.tensor_split(min(math.ceil(len(order) / batch_size), most)):
-                yield _widened(arrays.index_select(0, chosen)), labels[chosen]
+                yield _widened(arrays.index_select(0, chosen)), *(each[chosen] for each in others)
 
     def plain(self, batch_size: int) -> Iterator[tuple[Ids, Batch]]:
         for positions, arrays in self._windows(None):
@@ -75,6 +96,12 @@ class Split:
             for start in range(0, len(positions), batch_size):
                 part = slice(start, start + batch_size)
                 yield positions[part], (_widened(arrays[part]), labels[part])
+
+    def take(self, positions: Ids) -> Tensor:
+        """The arrays of these images, from the shards that hold them alone."""
+        part = replace(self, rows=self.rows[positions])
+        numbers = np.unique(part.rows.shard)
+        return part._gather(numbers, self.shards.read(numbers.tolist()))[1]
 
     def _windows(self, random: np.random.Generator | None) -> Iterator[Window]:
         numbers = np.unique(self.rows.shard)
@@ -131,9 +158,15 @@ class ImageFeed:
     def __len__(self) -> int:
         return len(self.pixels)
 
-    def shuffled(self, batch_size: int, seed: int, epoch: int) -> Iterator[Batch]:
+    @property
+    def labels(self) -> Ids:
+        return self.pixels.labels
+
+    def shuffled(
+        self, batch_size: int, seed: int, epoch: int, copies: Ids | None = None
+    ) -> Iterator[TrainingBatch]:
         random = np.random.default_rng([seed, epoch, 1])
-        for pixels, labels in self.pixels.shuffled(batch_size, seed, epoch):
+        for pixels, labels in self.pixels.shuffled(batch_size, seed, epoch, copies):
             draws = torch.from_numpy(random.random((len(labels), DRAWS), dtype=np.float32))
             yield self.viewer(pixels, draws.to(pixels.device, non_blocking=True)), labels
 
@@ -151,10 +184,16 @@ class CachedViews:
     def __len__(self) -> int:
         return len(self.views[0])
 
-    def shuffled(self, batch_size: int, seed: int, epoch: int) -> Iterator[Batch]:
+    @property
+    def labels(self) -> Ids:
+        return self.views[0].labels
+
+    def shuffled(
+        self, batch_size: int, seed: int, epoch: int, copies: Ids | None = None
+    ) -> Iterator[TrainingBatch]:
         view = self.views[epoch % len(self.views)]
         # A copy, so that only this epoch's view stays in memory.
-        return replace(view).shuffled(batch_size, seed, epoch)
+        return replace(view).shuffled(batch_size, seed, epoch, copies)
 
     def plain(self, batch_size: int) -> Iterator[tuple[Ids, Batch]]:
         return replace(self.views[0]).plain(batch_size)

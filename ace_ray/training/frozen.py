@@ -1,10 +1,11 @@
-"""Cutting a classifier into its convolutions and its head, so that the first can run only once."""
+"""Holding part of a classifier still: its first layers, or all but its head."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 
-from torch import fx, nn
+import torch
+from torch import Tensor, fx, nn
 
 from ace_ray.errors import InputError
 
@@ -17,10 +18,17 @@ class Halves:
     head: nn.Module
 
 
+class _LayerTracer(fx.Tracer):
+    def is_leaf_module(self, module: nn.Module, name: str) -> bool:
+        """timm derives its layers from torch's."""
+        derived = isinstance(module, nn.Conv2d | nn.Linear | nn.BatchNorm2d)
+        return derived or super().is_leaf_module(module, name)
+
+
 def cut(model: nn.Module) -> Halves:
     """The head is the dense layers after the last convolution, or that one if it is the output."""
     try:
-        graph = fx.Tracer().trace(model.eval())
+        graph = _LayerTracer().trace(model.eval())
     except Exception as error:
         raise InputError(f"freeze needs a model that torch.fx can trace: {error}") from error
     nodes = list(graph.nodes)
@@ -55,17 +63,46 @@ def _between(model: nn.Module, start: fx.Node, end: fx.Node) -> nn.Module:
     return fx.GraphModule(model, graph).eval()
 
 
-@contextmanager
-def holding_trunk(model: nn.Module) -> Iterator[None]:
+def holding_trunk(model: nn.Module) -> AbstractContextManager:
     """Freeze the convolutions where they are, for a trunk whose output no other trial shares."""
     head = cut(model).head
-    learning, moving = set(head.parameters()), set(head.modules())
-    held = [param for param in model.parameters() if param.requires_grad and param not in learning]
-    layers = [layer for layer in model.modules() if not list(layer.children())]
+    layers = {layer for layer in model.modules() if _is_layer(layer)} - set(head.modules())
+    return _holding(model, set(model.parameters()) - set(head.parameters()), layers)
+
+
+def holding_first(model: nn.Module, example: Tensor, share: float) -> AbstractContextManager:
+    """Freeze all that runs before the convolution that follows that share of them.
+
+    The backward pass then ends there, short of the largest maps.
+    """
+    if not share:
+        return nullcontext()
+    ran: dict[nn.Module, None] = {}
+    with ExitStack() as hooks, torch.no_grad():
+        for module in model.modules():
+            hooks.enter_context(module.register_forward_hook(lambda m, *_: ran.setdefault(m)))
+        model.eval()(example)
+    order = list(ran)
+    convs = [place for place, module in enumerate(order) if isinstance(module, nn.Conv2d)]
+    first = order[: convs[int(share * len(convs))] if convs else 0]
+    params = {param for module in first for param in module.parameters(recurse=False)}
+    return _holding(model, params, [module for module in first if _is_layer(module)])
+
+
+def _is_layer(module: nn.Module) -> bool:
+    """timm's BatchNorm holds its activation."""
+    return isinstance(module, nn.BatchNorm2d) or not list(module.children())
+
+
+@contextmanager
+def _holding(
+    model: nn.Module, params: Collection[nn.Parameter], layers: Collection[nn.Module]
+) -> Iterator[None]:
+    held = [param for param in params if param.requires_grad]
 
     def still(*_: object) -> None:
         for layer in layers:
-            layer.training &= layer in moving
+            layer.training = False
 
     for param in held:
         param.requires_grad_(False)

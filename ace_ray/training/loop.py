@@ -7,16 +7,20 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import nn
 
-from ace_ray.recipe import Recipe
+from ace_ray.recipe import Recipe, is_uneven
+from ace_ray.training.balancing import Balance
 from ace_ray.training.evaluating import batch_size_for, predict
 from ace_ray.training.fast.speedups import sped_up
 from ace_ray.training.feeds import Feed, sample
+from ace_ray.training.frozen import holding_first
 from ace_ray.training.norms import catching_up
+from ace_ray.training.optimizers import FusedOptimizer
 from ace_ray.training.state import EpochScores, History, State
-from ace_ray.training.stepping import optimizer_for, stepper
+from ace_ray.training.stepping import stepper
 
 
 class Diverged(ArithmeticError):
@@ -31,6 +35,7 @@ def fit(
     *,
     seed: int = 0,
     teacher: nn.Module | None = None,
+    balanced: bool | None = None,
     tuning: bool = False,
     sparse: bool = False,
     checkpoint: Path | None = None,
@@ -38,41 +43,49 @@ def fit(
 ) -> History:
     """Train `model` in place, on the feeds' device, and leave it at its best validation epoch.
 
-    `tuning` lets the model as it came compete with the epochs. `sparse` keeps zero weights at
-    zero. `checkpoint` is where a state that `on_epoch` was given was saved.
+    `balanced` counts each class alike, and by default does so if they are uneven. `tuning` lets
+    the model as it came compete with the epochs. `sparse` keeps zero weights at zero. `checkpoint`
+    is where a state that `on_epoch` was given was saved.
     """
     if recipe.epochs == 0:
         return History()
     model.zero_grad()
     example = sample(val)
     device = example.device
+    if balanced is None:
+        balanced = is_uneven(np.bincount(train.labels))
+    copies, log_prior, shown = None, None, len(train)
+    if balanced:
+        with torch.no_grad():
+            balance = Balance.of(train.labels, classes=model.eval()(example).shape[1])
+        copies, log_prior = balance.copies, torch.from_numpy(balance.log_prior).to(device)
+        shown = int(copies[train.labels].sum())
     with (
         torch.random.fork_rng(devices=[device] if device.type == "cuda" else []),
-        sped_up(model, example, recipe.precision, len(train) * recipe.epochs) as fast,
+        holding_first(model, example, recipe.frozen_share),
+        sped_up(model, example, recipe.precision, shown * recipe.epochs) as fast,
         catching_up(model) as prepare_norms,
         ExitStack() as stack,
     ):
-        scaler = torch.amp.GradScaler(device.type, enabled=fast.dtype == torch.float16)
-        state = State(model=model, optimizer=optimizer_for(model, recipe, device), scaler=scaler)
-        step = stack.enter_context(stepper(state, recipe, fast, teacher, sparse))
+        optimizer = FusedOptimizer(model, recipe, device, scaled=fast.dtype == torch.float16)
+        state = State(model=model, optimizer=optimizer)
+        step = stack.enter_context(stepper(state, fast, teacher, sparse, log_prior))
         validate = partial(predict, model, val, fast.layout, batch_size_for(example))
         if checkpoint is not None:
             state.resume(checkpoint)
         elif tuning:
-            start = validate()
-            state.keep_if_best(start.top1, start.loss)
+            state.keep_if_best(validate().score(balanced))
         history = state.history
 
         def epoch(number: int) -> float:
             torch.manual_seed(seed + number)
             model.train()
             seen, total = 0, torch.zeros((), dtype=torch.float64, device=device)
-            for inputs, labels in train.shuffled(recipe.batch_size, seed, number):
+            for batch in train.shuffled(recipe.batch_size, seed, number, copies):
                 history.steps += 1
-                rate = recipe.rate_at((number - 1 + seen / len(train)) / recipe.epochs)
-                loss = step(inputs, labels, rate, prepare_norms(history.steps))
-                total.add_(loss, alpha=len(labels))
-                seen += len(labels)
+                rate = recipe.rate_at((number - 1 + seen / shown) / recipe.epochs)
+                total.add_(step(batch, rate, prepare_norms(history.steps)), alpha=len(batch[0]))
+                seen += len(batch[0])
             return float(total) / seen
 
         patience = recipe.patience or recipe.epochs
@@ -90,7 +103,7 @@ def fit(
                     epoch=number, train_loss=loss, val_loss=answers.loss, val_top1=answers.top1
                 )
             )
-            state.keep_if_best(answers.top1, answers.loss)
+            state.keep_if_best(answers.score(balanced))
             history.seconds += time.perf_counter() - began
             on_epoch(state)
         model.load_state_dict(state.best)

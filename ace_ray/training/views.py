@@ -1,8 +1,11 @@
 """From stored pixels to a network's input, a batch at a time, on the device that holds them."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -10,8 +13,21 @@ from torch.nn import functional
 from ace_ray.recipe import Augment
 
 DRAWS = 5  # uniform numbers that decide one image's view
-SMALLEST_AREA = 0.08
-WIDEST_ASPECT = 4 / 3
+
+
+class _Boxes(NamedTuple):
+    """The crops that an augmentation draws, in shares of the stored image."""
+
+    smallest_area: float
+    widest_aspect: float
+    flips: bool
+
+
+BOXES = {
+    "resized-crop": _Boxes(0.08, 4 / 3, flips=True),
+    "flip-zoom": _Boxes(0.35, 4 / 3, flips=True),
+    "zoom": _Boxes(0.7, 8 / 7, flips=False),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +45,7 @@ class Viewer:
         elif self.augment == "flip-crop":
             view = _flip_and_crop(pixels, draws, self.size)
         else:
-            view = _resized_crop(pixels, draws, self.size)
+            view = _resized_crop(pixels, draws, self.size, BOXES[self.augment])
         scale, shift = self._normaliser(view.device)
         rows = view.flatten(2).float().mul_(scale).add_(shift)
         return rows.unflatten(2, (self.size, 3)).permute(0, 3, 1, 2)
@@ -56,17 +72,37 @@ def _flip_and_crop(pixels: Tensor, draws: Tensor, size: int) -> Tensor:
     return pixels.reshape(-1, 3).index_select(0, flat.flatten()).view(count, size, size, 3)
 
 
-def _resized_crop(pixels: Tensor, draws: Tensor, size: int) -> Tensor:
-    """torchvision's ranges, with a box that is too wide or tall clipped, not drawn again."""
-    area = SMALLEST_AREA + (1 - SMALLEST_AREA) * draws[:, 2]
-    aspect = torch.exp((2 * draws[:, 3] - 1) * math.log(WIDEST_ASPECT))
-    width, height = (area * aspect).sqrt().clamp(max=1), (area / aspect).sqrt().clamp(max=1)
-    box = draws.new_zeros(len(pixels), 2, 3)
-    box[:, 0, 0] = torch.where(draws[:, 4] < 0.5, -width, width)
-    box[:, 1, 1] = height
-    box[:, 0, 2] = (2 * draws[:, 1] - 1) * (1 - width)
-    box[:, 1, 2] = (2 * draws[:, 0] - 1) * (1 - height)
-    grid = functional.affine_grid(box, [len(pixels), 3, size, size], align_corners=False)
-    images = pixels.permute(0, 3, 1, 2).float()
-    view = functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
-    return view.permute(0, 2, 3, 1)
+def _resized_crop(pixels: Tensor, draws: Tensor, size: int, boxes: _Boxes) -> Tensor:
+    """Bilinear, rows and then columns, which on a CPU is three times as fast as `grid_sample`.
+
+    A box that is too wide or tall is clipped, not drawn again.
+    """
+    count, side = pixels.shape[:2]
+    area = boxes.smallest_area + (1 - boxes.smallest_area) * draws[:, 2:3]
+    aspect = torch.exp((2 * draws[:, 3:4] - 1) * math.log(boxes.widest_aspect))
+    spans = torch.cat([area / aspect, area * aspect], 1).sqrt().clamp(max=1)[:, :, None]
+    steps = (torch.arange(size, device=pixels.device) + 0.5) / size
+    lines = (side * (draws[:, :2, None] * (1 - spans) + steps * spans) - 0.5).clamp(0, side - 1)
+    rows, columns = lines.unbind(1)
+    if boxes.flips:
+        columns = torch.where(draws[:, 4:] < 0.5, columns.flip(1), columns)
+    above, left = (each.floor().clamp(max=side - 2) for each in (rows, columns))
+    first = above.long() + side * torch.arange(count, device=pixels.device)[:, None]
+    down = (rows - above).flatten()
+    strips = functional.embedding_bag(
+        torch.stack([first, first + 1], 2).view(-1, 2),
+        pixels.reshape(count * side, -1).float(),
+        per_sample_weights=torch.stack([1 - down, down], 1),
+        mode="sum",
+    ).view(count, size, -1)
+    values = 3 * left.long()[:, :, None] + torch.arange(3, device=pixels.device)
+    values = values.view(count, 1, -1).expand(-1, size, -1)
+    across = (columns - left).repeat_interleave(3, 1)[:, None]
+    view = strips.gather(2, values).lerp_(strips[:, :, 3:].gather(2, values), across)
+    return view.view(count, size, size, 3)
+
+
+def fixed_draws(pixel_digests: Iterable[str], view: int) -> np.ndarray:
+    """An image's view depends on no other image, so none can change a training unnoticed."""
+    seeds = ([view, int(digest, 16)] for digest in pixel_digests)
+    return np.stack([np.random.default_rng(seed).random(DRAWS, np.float32) for seed in seeds])

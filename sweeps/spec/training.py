@@ -1,15 +1,21 @@
 """The `train` section, and `prune.finetune`."""
 
+from collections.abc import Iterator
+from typing import Any, Literal, Self
+
 from pydantic import (
     Field,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    model_validator,
 )
 
 from ace_ray.recipe import Augment, Optimizer, Precision, Schedule
 from sweeps.spec.fields import Grid, Many, Share, Word
+
+FROZEN_VIEWS, TAUGHT_VIEWS = 4, 6
 
 
 class TrainSettings(Grid):
@@ -27,7 +33,23 @@ class TrainSettings(Grid):
     )
     precision: Many[Word[Precision]] = ["auto"]
     freeze: Many[bool] = Field(default=[False], description="Train the classifier's head alone.")
-    views: Many[PositiveInt] = Field(default=[4], description="Augmented views cached when frozen.")
+    frozen_share: Many[Share] = Field(
+        default=[0.0], description="The share of the convolutions, from the input on, held still."
+    )
+    teacher: Many[str | None] = Field(
+        default=[None], description="The label of the sweep's model to learn from."
+    )
+    views: Many[PositiveInt | None] = Field(
+        default=[None], description="Fixed augmented views: 4 when frozen, 6 with a teacher."
+    )
+    balance: Many[bool | Literal["auto"]] = Field(
+        default=["auto"], description="Count each class alike. auto does so if they are uneven."
+    )
+
+    def points(self) -> Iterator[dict[str, Any]]:
+        for point in super().points():
+            usual = TAUGHT_VIEWS if point["teacher"] else FROZEN_VIEWS
+            yield point | {"views": point["views"] or usual}
 
 
 class FinetuneSettings(TrainSettings):
@@ -36,3 +58,9 @@ class FinetuneSettings(TrainSettings):
     epochs: Many[NonNegativeInt] = [0]
     schedule: Many[Word[Schedule]] = ["cosine"]
     distill: Many[bool] = Field(default=[False], description="Learn from the unpruned model too.")
+
+    @model_validator(mode="after")
+    def _one_teacher(self) -> Self:
+        if any(self.distill) and any(self.teacher):
+            raise ValueError("distill makes the unpruned model the teacher: set it or teacher")
+        return self

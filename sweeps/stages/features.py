@@ -12,7 +12,7 @@ from sweeps.stages.context import Context
 from sweeps.stages.model import ModelStage
 from sweeps.stages.nets import Start
 from sweeps.stages.shards import FACTS_FILE, Part, ShardsStage, TableFacts, TableStage, shard_file
-from sweeps.store.store import Attempt
+from sweeps.store.store import Attempt, Store
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -34,12 +34,13 @@ class FeaturesStage(TableStage):
         from ace_ray.training import frozen
         from ace_ray.training.evaluating import batch_size_for, laid_out
         from ace_ray.training.fast.speedups import sped_up
+        from ace_ray.training.views import fixed_draws
 
         start = self.trunk if isinstance(self.trunk, Start) else self.trunk.origin
         trunk = frozen.cut(self.trunk.load(context)).trunk
         viewer = start.viewer(context.store, self.augment)
         rows = context.rows[self.images.side, self.images.name]
-        digests = pd.read_parquet(io.BytesIO(context.store.read(self.table, FACTS_FILE)))
+        digests = pixel_digests(self.table, context.store)
         example = torch.zeros(1, 3, viewer.size, viewer.size, device=context.device)
         batch_size = batch_size_for(example)
         shape = trunk(example).detach().shape[1:]
@@ -47,35 +48,23 @@ class FeaturesStage(TableStage):
         dtype = "float16" if self.view else "float32"
         count = self.table.result(context.store).shards
         precision: Precision = "auto" if self.view else "float32"
-        with (
-            torch.no_grad(),
-            sped_up(trunk, example, precision, len(rows)) as fast,
-            fast.autocast(),
-        ):
-            for number, pixels in enumerate(
-                context.tables[self.table.key].shards.read(range(count))
-            ):
+        shards = context.tables[self.table.key].shards.read(range(count))
+        with torch.no_grad(), sped_up(trunk, example, precision, len(rows)) as fast:
+            for number, pixels in enumerate(shards):
                 output = np.zeros((len(pixels), *shape), dtype)
                 here = rows[np.flatnonzero(rows.shard == number)]
                 for first in range(0, len(here), batch_size):
                     batch = here[first : first + batch_size]
-                    draws = torch.from_numpy(
-                        _draws(digests["pixel_digest"].iloc[batch.ids], self.view)
-                    )
-                    inputs = viewer(
-                        torch.from_numpy(pixels[batch.offset]).to(context.device),
-                        draws.to(context.device),
-                    )
-                    output[batch.offset] = (
-                        trunk(laid_out(inputs, fast.layout)).float().cpu().numpy()
-                    )
+                    given = pixels[batch.offset], fixed_draws(digests[batch.ids], self.view)
+                    inputs = viewer(*(torch.from_numpy(each).to(context.device) for each in given))
+                    with fast.computing():
+                        features = trunk(laid_out(inputs, fast.layout))
+                    output[batch.offset] = features.float().cpu().numpy()
                 attempt.write(shard_file(number), to_parquet(output))
         return TableFacts(shards=count, shape=list(shape), dtype=dtype)
 
 
-def _draws(pixel_digests: pd.Series, view: int) -> np.ndarray:
-    """An image's view depends on no other image, so none can change a training unnoticed."""
-    from ace_ray.training.views import DRAWS
-
-    seeds = ([view, int(digest, 16)] for digest in pixel_digests)
-    return np.stack([np.random.default_rng(seed).random(DRAWS, np.float32) for seed in seeds])
+def pixel_digests(table: ShardsStage, store: Store) -> np.ndarray:
+    """By the image's id."""
+    facts = pd.read_parquet(io.BytesIO(store.read(table, FACTS_FILE)), columns=["pixel_digest"])
+    return facts["pixel_digest"].to_numpy()

@@ -6,6 +6,7 @@ from sweeps.stages.inspect import InspectStage
 from sweeps.stages.prune import PruneStage
 from sweeps.stages.score import ScoreStage
 from sweeps.stages.shards import ShardsStage
+from sweeps.stages.teach import TeachStage
 from sweeps.stages.time import TimeStage
 from sweeps.stages.train import TrainStage
 from sweeps.stages.weights import WeightsStage
@@ -16,6 +17,7 @@ KINDS = (
     ShardsStage.KIND,
     FeaturesStage.KIND,
     TrainStage.KIND,
+    TeachStage.KIND,
     ScoreStage.KIND,
     PruneStage.KIND,
     EvaluateStage.KIND,

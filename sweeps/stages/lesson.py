@@ -8,12 +8,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
-from ace_ray.recipe import Augment, Recipe
+from ace_ray.recipe import Augment, Recipe, added
 from analysis.records import Epoch
 from sweeps.stages.context import Context
 from sweeps.stages.features import FeaturesStage
 from sweeps.stages.model import ModelStage
 from sweeps.stages.shards import Part
+from sweeps.stages.teach import TeachStage
 from sweeps.store.keys import unkeyed
 
 if TYPE_CHECKING:
@@ -30,11 +31,18 @@ class Lesson:
     recipe: Recipe
     augment: Augment
     freeze: bool
-    views: int  # cached augmented views; 0 when each epoch draws its own
+    views: int  # fixed augmented views; 0 when each epoch draws its own
     distill: bool
     train: Part
     val: Part
     features: tuple[FeaturesStage, ...] = unkeyed(default=())  # by view
+    teaching: tuple[TeachStage, ...] = added(())  # by view; a taught model reads no features
+    balanced: bool = added(False)
+
+    def __post_init__(self) -> None:
+        assert not (self.teaching and (self.features or self.distill))
+        wanted = self.train.content, self.augment
+        assert all((view.images.content, view.augment) == wanted for view in self.teaching)
 
     def teach(
         self,
@@ -46,7 +54,7 @@ class Lesson:
         tuning: bool = False,
         sparse: bool = False,
     ) -> "History":
-        from ace_ray.training import fit, frozen
+        from ace_ray.training import ImageFeed, TaughtFeed, fit, frozen
         from ace_ray.training.feeds import CachedViews
         from sweeps.stages import feeds
 
@@ -55,6 +63,9 @@ class Lesson:
         train = feeds.feed(self.train, stage.origin, context, plain, self.augment)
         if augmented:
             train = CachedViews([self.train.arrays(context, view) for view in augmented])
+        if self.teaching:
+            assert isinstance(train, ImageFeed)
+            train = TaughtFeed(train, [v.rows_for(train.pixels, context) for v in self.teaching])
         interval = float(os.environ.get("ACE_RAY_CHECKPOINT_SECONDS", CHECKPOINT_SECONDS))
         saved_at = time.monotonic()
 
@@ -79,6 +90,7 @@ class Lesson:
                 self.recipe,
                 seed=stage.origin.seed,
                 teacher=None if teacher is None else feeds.reader(teacher, plain),
+                balanced=self.balanced,
                 tuning=tuning,
                 sparse=sparse,
                 checkpoint=checkpoint if resumes else None,

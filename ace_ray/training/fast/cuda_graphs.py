@@ -16,17 +16,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-WATCHED_STEPS = 2  # they also make what a first step makes, such as the optimiser's moments
+WATCHED_STEPS = 2  # they also make what a first step makes, such as cuDNN's plans
 OWN_DICE = (random.Random, np.random.Generator, np.random.RandomState, torch.Generator)
 
-Step = Callable[[Tensor, Tensor], Tensor]
+Step = Callable[..., Tensor]  # from the tensors of a batch to the loss
 
 
 @dataclass(frozen=True)
 class _Recording:
     graph: torch.cuda.CUDAGraph
-    inputs: Tensor
-    labels: Tensor
+    batch: Sequence[Tensor]
     loss: Tensor
 
 
@@ -41,36 +40,36 @@ class Replayer:
         self._recordings: dict[Hashable, _Recording] = {}
         self._replayable = not any(isinstance(each, OWN_DICE) for each in self._attributes())
 
-    def __call__(self, inputs: Tensor, labels: Tensor, settings: Hashable) -> Tensor:
+    def __call__(self, batch: Sequence[Tensor], settings: Hashable) -> Tensor:
         """The step's loss. `settings` are the Python values that differ from step to step."""
-        kind = (inputs.shape, settings)
+        kind = (batch[0].shape, settings)
         if not self._replayable:
-            return self._step(inputs, labels)
+            return self._step(*batch)
         if self._watched[kind] < WATCHED_STEPS:
             self._watched[kind] += 1
-            return self._watch(inputs, labels)
+            return self._watch(batch)
         if kind not in self._recordings:
-            self._recordings[kind] = self._record(inputs.clone(), labels.clone())
+            self._recordings[kind] = self._record([each.clone() for each in batch])
         recording = self._recordings[kind]
-        recording.inputs.copy_(inputs)
-        recording.labels.copy_(labels)
+        for recorded, given in zip(recording.batch, batch, strict=True):
+            recorded.copy_(given)
         recording.graph.replay()
         return recording.loss.clone()
 
-    def _watch(self, inputs: Tensor, labels: Tensor) -> Tensor:
+    def _watch(self, batch: Sequence[Tensor]) -> Tensor:
         before = self._host_state()
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream), _noting_waits() as waited:
-            loss = self._step(inputs, labels)
+            loss = self._step(*batch)
         torch.cuda.current_stream().wait_stream(self._stream)
         self._replayable = not waited() and self._host_state() == before
         return loss
 
-    def _record(self, inputs: Tensor, labels: Tensor) -> _Recording:
+    def _record(self, batch: Sequence[Tensor]) -> _Recording:
         graph = torch.cuda.CUDAGraph()
         # Another thread may be fetching the next window of images.
         with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
-            return _Recording(graph, inputs, labels, self._step(inputs, labels))
+            return _Recording(graph, batch, self._step(*batch))
 
     def _attributes(self) -> list[object]:
         return [value for module in self._modules for value in vars(module).values()]

@@ -1,7 +1,7 @@
 """Faster ways to compute the same model, chosen by hardware and architecture, never by a clock."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from ace_ray.recipe import Precision
 from ace_ray.training.evaluating import laid_out
+from ace_ray.training.fast.depthwise import QuickDepthwise, is_depthwise
 from ace_ray.training.fast.small_maps import trimmed
 
 LONG_PIXELS = 5e9  # a run over which channels-last saves a GPU half a minute
@@ -20,10 +21,17 @@ class Fast:
     device: torch.device
     layout: torch.memory_format
     dtype: torch.dtype
+    depthwise: bool  # whether to steer clear of a CPU's slow depthwise gradients
 
-    def autocast(self) -> AbstractContextManager:
+    @contextmanager
+    def computing(self) -> Iterator[None]:
+        """Around a forward pass."""
         mixed = self.dtype != torch.float32
-        return torch.autocast(self.device.type, self.dtype if mixed else None, enabled=mixed)
+        with (
+            torch.autocast(self.device.type, self.dtype if mixed else None, enabled=mixed),
+            QuickDepthwise() if self.depthwise else nullcontext(),
+        ):
+            yield
 
 
 @contextmanager
@@ -37,7 +45,6 @@ def sped_up(
     """
     with torch.no_grad():
         expected = model.eval()(example)
-    dtype = _dtype(model, example.device, precision)
     layout = torch.contiguous_format
     rewrites = [(trimmed(model, example), layout)]
     if _repays_channels_last(model, example, images):
@@ -49,9 +56,11 @@ def sped_up(
                 if _gives(model, laid_out(example, wanted), expected):
                     kept.enter_context(attempt.pop_all())
                     layout = wanted
-        fast = Fast(device=example.device, layout=layout, dtype=dtype)
+        depthwise = layout == torch.channels_last and _suits_depthwise(model, example)
+        dtype = _dtype(model, example.device, precision, depthwise)
+        fast = Fast(device=example.device, layout=layout, dtype=dtype, depthwise=depthwise)
         if precision == "auto" and dtype != torch.float32:
-            with fast.autocast():
+            with fast.computing():
                 runs = _output(model, laid_out(example, layout)) is not None
             fast = fast if runs else replace(fast, dtype=torch.float32)
         yield fast
@@ -59,13 +68,18 @@ def sped_up(
 
 def _repays_channels_last(model: nn.Module, example: Tensor, images: int) -> bool:
     """cuDNN compiles its kernels for grouped convolutions, for ten seconds for each batch size."""
-    if not example.is_cuda or _groups(model) <= {1}:
+    if not example.is_cuda or all(conv.groups == 1 for conv in _convs(model)):
         return True
     return images * max(example[0, 0].numel(), LEAST_PIXELS) > LONG_PIXELS
 
 
-def _groups(model: nn.Module) -> set[int]:
-    return {conv.groups for conv in model.modules() if isinstance(conv, nn.Conv2d)}
+def _suits_depthwise(model: nn.Module, example: Tensor) -> bool:
+    on_x86 = example.is_cpu and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    return on_x86 and any(map(is_depthwise, _convs(model)))
+
+
+def _convs(model: nn.Module) -> list[nn.Conv2d]:
+    return [conv for conv in model.modules() if isinstance(conv, nn.Conv2d)]
 
 
 @contextmanager
@@ -105,11 +119,20 @@ def _gives(model: nn.Module, example: Tensor, expected: Tensor) -> bool:
     return output is not None and torch.allclose(output, expected, rtol=0, atol=tolerance)
 
 
-def _dtype(model: nn.Module, device: torch.device, precision: Precision) -> torch.dtype:
+def _dtype(
+    model: nn.Module, device: torch.device, precision: Precision, depthwise: bool
+) -> torch.dtype:
     if precision == "float32":
         return torch.float32
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
         return torch.bfloat16 if native else torch.float16
-    pays = torch.cpu._is_avx512_bf16_supported() and _groups(model) == {1}
+    quick = [conv.groups == 1 or (depthwise and is_depthwise(conv)) for conv in _convs(model)]
+    pays = _cpu_has_bfloat16() and bool(quick) and all(quick)
     return torch.bfloat16 if pays or precision == "mixed" else torch.float32
+
+
+def _cpu_has_bfloat16() -> bool:
+    if hasattr(torch.cpu, "get_capabilities"):
+        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return torch.cpu._is_avx512_bf16_supported()  # only in the releases that had no public way

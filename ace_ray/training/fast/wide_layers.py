@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ace_ray.training.fast.swapping import swapped_forward
+from ace_ray.training.optimizers import FusedOptimizer
 
 WIDE = 1 << 20  # weights, which are also a block that stays in the cache
 
@@ -22,9 +23,7 @@ Factors = dict[Tensor, list[tuple[Tensor, Tensor]]]  # by weight: each call's gr
 
 
 @contextmanager
-def stepped_directly(
-    model: nn.Module, optimizer: torch.optim.Optimizer
-) -> Iterator[Callable[[], None]]:
+def stepped_directly(model: nn.Module, optimizer: FusedOptimizer) -> Iterator[Callable[[], None]]:
     """Yields a function to call between the backward pass and the optimiser's step."""
     factors: Factors = defaultdict(list)
     with ExitStack() as stack:
@@ -34,11 +33,11 @@ def stepped_directly(
         yield partial(_update, optimizer, factors)
 
 
-def _suits(layer: nn.Module, optimizer: torch.optim.Optimizer) -> TypeGuard[nn.Linear]:
+def _suits(layer: nn.Module, optimizer: FusedOptimizer) -> TypeGuard[nn.Linear]:
     return (
         type(layer) is nn.Linear
-        and isinstance(optimizer, torch.optim.SGD)
-        and optimizer.defaults["momentum"] > 0
+        and "momentum_buffer" in optimizer.moments.get(layer.weight, ())
+        and not optimizer.scaling
         and layer.weight.is_cpu
         and layer.weight.numel() >= WIDE
         and all(isinstance(p, nn.Parameter) and p.requires_grad for p in (layer.weight, layer.bias))
@@ -54,20 +53,19 @@ def _forward(layer: nn.Linear, factors: Factors, input: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def _update(optimizer: torch.optim.Optimizer, factors: Factors) -> None:
-    (group,) = optimizer.param_groups
+def _update(optimizer: FusedOptimizer, factors: Factors) -> None:
+    recipe = optimizer.recipe
     while factors:
         weight, calls = factors.popitem()
         grads, inputs = (torch.cat(part).to(weight.dtype) for part in zip(*calls, strict=True))
         if weight.grad is not None:  # other code reads the weight too
             weight.grad.addmm_(grads.T, inputs)
             continue
-        if not (state := optimizer.state[weight]):
-            state["momentum_buffer"] = torch.zeros_like(weight)
+        state = optimizer.moments[weight]
         rows, units = max(WIDE // weight.shape[1], 1), grads.T.contiguous()
         blocks = (whole.split(rows) for whole in (weight, state["momentum_buffer"], units))
         for block, momentum, thin in zip(*blocks, strict=True):
-            torch.add(thin @ inputs, momentum, alpha=group["momentum"], out=momentum)
-            if group["weight_decay"]:
-                momentum.add_(block, alpha=group["weight_decay"])
-            block.add_(momentum, alpha=-group["lr"])
+            torch.add(thin @ inputs, momentum, alpha=recipe.momentum, out=momentum)
+            if recipe.weight_decay:
+                momentum.add_(block, alpha=recipe.weight_decay)
+            block.add_(momentum, alpha=-float(optimizer.rate))
