@@ -16,7 +16,7 @@ from ace_ray.errors import InputError
 from ace_ray.images.draws import shuffled
 from ace_ray.images.io.cache import digest, with_digests
 from ace_ray.images.io.files import File, read_many
-from ace_ray.images.spelling import class_names
+from ace_ray.images.spelling import as_known, class_names
 from ace_ray.wording import count, some
 
 MAX_FILE_BYTES = 1 << 30
@@ -87,6 +87,7 @@ def read_surveyed(files: list[File]) -> Iterator[tuple[int, bytes]]:
 
 def assemble(samples: list[Sample], reading: Reading, per_class: int | None) -> Catalogue:
     spelling = class_names(Counter((s.label, s.split) for s in samples), reading.notes)
+    spelling = as_known(spelling, reading.known_classes)
     classes = sorted(set(spelling.values()))
     if len(classes) < (1 if reading.known_classes else 2):
         found = f"only one class, {classes[0]}" if classes else "no labelled images"

@@ -1,6 +1,8 @@
 """Finds out what kind of source a user gave, and hands it to its reader."""
 
-from collections.abc import Callable, Sequence
+import posixpath
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from ace_ray.errors import InputError
@@ -12,11 +14,13 @@ from ace_ray.images.io.archives import is_archive, list_archive
 from ace_ray.images.io.files import File, list_folder, locate, look_up
 from ace_ray.images.io.formats import has_image_suffix, is_image, refuse_unreadable
 from ace_ray.images.packing import INDEX, read_pack
-from ace_ray.images.readers.folders import NoClassFolders, read_class_folders, split_in
-from ace_ray.images.readers.label_files import is_manifest, read_manifest
+from ace_ray.images.readers.choices import deciding
+from ace_ray.images.readers.collection import ImageCollection, with_folder_splits
+from ace_ray.images.readers.label_files import is_label_file, named_as_written, read_label_file
+from ace_ray.images.readers.names import ANNOTATION, LISTS, is_a
+from ace_ray.images.readers.neighbours import Neighbours
 from ace_ray.images.readers.parquet import is_parquet, read_parquet
-from ace_ray.images.readers.tables import check_tables
-from ace_ray.wording import some
+from ace_ray.images.readers.tables import read_tables
 
 
 def survey(
@@ -62,7 +66,7 @@ def image_files(folder: str | Path) -> list[Path]:
 def _read(source: str, reading: Reading) -> list[Sample]:
     match source.partition(":"):
         case ("digits", "", ""):
-            return read_class_folders(list_digits(reading.cache), reading)
+            return _read_collection(list_digits(reading.cache), "", "", reading)
         case ("cifar10", "", ""):
             source = str(download_cifar(reading.cache))
         case ("imagenet50", _, root):
@@ -74,62 +78,47 @@ def _read(source: str, reading: Reading) -> list[Sample]:
         return read_pack(index, reading)
     # The home, with its figures, may lie inside the source.
     files = list_folder(uri, path, avoid=[reading.cache, reading.cache.parent])
-    return _read_collection(files, None, reading)
+    return _read_collection(files, uri, path, reading)
 
 
 def _read_file(file: File, reading: Reading) -> list[Sample]:
-    if is_parquet(file):
-        return _read_tables([file], read_parquet, None, reading)
-    if is_manifest(file):
-        return _read_tables([file], read_manifest, None, reading)
-    if not is_archive(file):
+    if is_archive(file):
+        return _read_collection(list_archive(file, reading.cache), "", "", reading)
+    if not (is_parquet(file) or is_label_file(file)):
         raise InputError(
             f"{file.holder} is no source. Give a folder of class folders, a zip or tar of one, "
-            "Parquet, or a CSV of paths and labels."
+            "Parquet, or a CSV or text file of paths and labels."
         )
-    members = list_archive(file, reading.cache)
-    return _read_collection(members, members, reading)
+    _refuse_layout(file, reading)
+    root = posixpath.dirname(file.holder)
+    if is_parquet(file):
+        return deciding(partial(read_parquet, [file], Neighbours(file.uri, root)), reading)
+    above, folder = posixpath.split(root)
+    if is_a(folder, ANNOTATION, LISTS):  # The images of meta/train.txt lie beside meta.
+        root, file = above, file._replace(path=f"{folder}/{file.name}")
+    tables = [read_label_file(file, Neighbours(file.uri, root))]
+    samples = deciding(partial(read_tables, tables), reading)
+    return named_as_written(with_folder_splits(samples), tables)
 
 
-def _read_collection(
-    files: list[File], archive: Sequence[File] | None, reading: Reading
-) -> list[Sample]:
-    """A folder's files, or an archive's: CIFAR batches, Parquet, class folders or a CSV."""
+def _read_collection(files: list[File], uri: str, root: str, reading: Reading) -> list[Sample]:
+    """The files of the folder `root`, or else an archive's: CIFAR batches, Parquet or images."""
     others = [file for file in files if not has_image_suffix(file.path)]
     if batches := list(filter(is_cifar_batch, others)):
-        return read_class_folders(list_cifar(batches, reading.cache), reading)
+        return _read_collection(list_cifar(batches, reading.cache), "", "", reading)
+    neighbours = Neighbours(uri, root, files)
     # An export may have a figure beside it, and class folders may have a small table.
     parquets = list(filter(is_parquet, others))
     if parquets and _size(parquets) > _size(files) - _size(others):
-        return _read_tables(parquets, read_parquet, archive, reading)
-    tables = sorted(filter(is_manifest, others))
-    try:
-        samples = read_class_folders(files, reading)
-    except NoClassFolders:
-        if len(tables) > 1:
-            tables = [table for table in tables if split_in(table.path)]
-        if not tables:
-            raise
-        reading.notes.append(f"Labels were read from {some(table.path for table in tables)}.")
-        return _read_tables(tables, read_manifest, archive, reading)
-    if tables:
-        reading.notes.append(
-            f"Labels were read from the folders. If {tables[0].path} holds them, give that file "
-            "as the source."
-        )
-    return samples
+        _refuse_layout(parquets[0], reading)
+        return deciding(partial(read_parquet, parquets, neighbours), reading)
+    return deciding(ImageCollection(files, neighbours).read, reading)
+
+
+def _refuse_layout(table: File, reading: Reading) -> None:
+    if reading.layout:
+        raise InputError(f"data.layout is for folders, but {table.name} is a table. Leave it out.")
 
 
 def _size(files: list[File]) -> int:
     return sum(file.length for file in files)
-
-
-def _read_tables(
-    tables: list[File],
-    reader: Callable[[File, Sequence[File] | None, Reading], list[Sample]],
-    archive: Sequence[File] | None,
-    reading: Reading,
-) -> list[Sample]:
-    samples = [sample for table in sorted(tables) for sample in reader(table, archive, reading)]
-    check_tables(tables, samples, reading)
-    return samples

@@ -109,7 +109,7 @@ def test_a_class_missing_from_a_split_shifts_no_label(photos, write, survey, ind
         (["train/1.png", "test/2.png"], "subfolder for each class"),
         (["ant/1.png", "bee/1.png", "bee/IMG_7.HEIC"], "HEIC cannot be read.*bee/IMG_7.HEIC"),
         (["train/ant/1.png", "train/bee/1.png", "extra/1.png"], "train/ looks like a split"),
-        (["data/train/a/1.png", "data/test/a/1.png", "docs/1.png"], "data/ holds splits"),
+        (["ant/train/1.png", "ant/test/1.png", "bee/1.png"], "ant/ holds splits"),
         ([os.fsdecode(b"ant/caf\xe9.png"), "bee/1.png"], "not valid UTF-8"),
     ],
 )

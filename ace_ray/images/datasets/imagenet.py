@@ -18,7 +18,7 @@ from ace_ray.images.draws import shuffled
 from ace_ray.images.io.archives import is_archive, list_archive
 from ace_ray.images.io.files import File, is_clutter, list_folder, locate, read
 from ace_ray.images.io.formats import has_image_suffix
-from ace_ray.images.readers.folders import split_in
+from ace_ray.images.readers.names import split_in
 from ace_ray.wording import some
 
 SYNSETS = tuple(resources.files(__package__).joinpath("imagenet50.txt").read_text().split())

@@ -3,6 +3,7 @@
 import json
 import posixpath
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,9 +12,11 @@ from ace_ray.errors import InputError
 from ace_ray.images.catalogue import Reading, Sample
 from ace_ray.images.io.cache import Spool, spooled
 from ace_ray.images.io.files import File, open_holder, read
-from ace_ray.images.readers.neighbours import Neighbours
-from ace_ray.images.readers.tables import IMAGE_COLUMNS, choose_columns, first_named, labelled
+from ace_ray.images.readers.columns import IMAGE_COLUMNS, first_named
+from ace_ray.images.readers.neighbours import Neighbours, normal
+from ace_ray.images.readers.tables import ImageTable, read_tables
 
+_BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
 _BATCH_ROWS = 16
 _BUFFER_BYTES = 1 << 20  # Without a buffer, Arrow loads a whole row group at a time.
 
@@ -22,37 +25,46 @@ def is_parquet(file: File) -> bool:
     return file.suffix in ("parquet", "pq")
 
 
-def read_parquet(table: File, archive: Sequence[File] | None, reading: Reading) -> list[Sample]:
+def read_parquet(files: Sequence[File], neighbours: Neighbours, reading: Reading) -> list[Sample]:
+    tables = [_table(file, neighbours, reading.cache) for file in sorted(files)]
+    return list(map(_named_as_in_folders, read_tables(tables, reading)))
+
+
+def _table(table: File, neighbours: Neighbours, cache: Path) -> ImageTable:
     try:
-        with open_holder(table) if archive is None else pa.BufferReader(read(table)) as stream:
+        with (
+            pa.BufferReader(read(table)) if neighbours.in_archive else open_holder(table) as stream
+        ):
             parquet = pq.ParquetFile(stream, buffer_size=_BUFFER_BYTES, pre_buffer=False)
             schema = parquet.schema_arrow
             image, declared = _image_column(table, schema), _declared_classes(schema)
-            others = [f.name for f in schema if f.name != image and not pa.types.is_nested(f.type)]
-            columns = choose_columns(table, others, reading, list(declared))
-            files = spooled(table, reading.cache, lambda spool: _copy(parquet, image, spool))
-            used = [name for name in (columns.label, columns.split, columns.group) if name]
-            values = parquet.read(used).to_pydict()
+            others = [f.name for f in schema if f.name != image and _holds_cells(f.type)]
+            files = spooled(table, cache, lambda spool: _copy(parquet, image, spool))
+            values = parquet.read(others).to_pydict()
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{table.name} cannot be read as Parquet: {error}") from error
 
-    cells = {name: [_text(v, declared.get(name), table) for v in values[name]] for name in used}
-    neighbours = Neighbours(table, archive)
-    rows = []
     for row, file in enumerate(files):
-        record = {name: cells[name][row] for name in used}
         if not file.path:
-            file = file._replace(path=f"{table.path.rpartition('.')[0]} row {row:07}")
+            files[row] = file._replace(path=f"{table.path.rpartition('.')[0]} row {row:07}")
         elif not file.length:  # Exported without embedding the images.
-            file = neighbours.find(file.path)
-        rows.append((file, record))
-    return [_named_as_in_folders(sample) for sample in labelled(table, rows, columns, reading)]
+            files[row] = neighbours.find(table, file.path)._replace(path=normal(file.path))
+    return ImageTable(
+        file=table,
+        images=files,
+        columns={n: [_text(v, declared.get(n), table) for v in values[n]] for n in others},
+        declared=[name for name in others if name in declared],
+    )
+
+
+def _holds_cells(kind: pa.DataType) -> bool:
+    return not (pa.types.is_nested(kind) or kind in _BYTES)
 
 
 def _image_column(table: File, schema: pa.Schema) -> str:
     def holds_bytes(kind: pa.DataType) -> bool:
         is_struct = pa.types.is_struct(kind) and kind.get_field_index("bytes") >= 0
-        return is_struct or kind in (pa.binary(), pa.large_binary(), pa.binary_view())
+        return is_struct or kind in _BYTES
 
     found = [field.name for field in schema if holds_bytes(field.type)]
     if column := found[0] if len(found) == 1 else first_named(found, IMAGE_COLUMNS):
