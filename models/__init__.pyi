@@ -1,7 +1,9 @@
 from .building import architecture as architecture
 from .building import build as build
+from .building import initialise as initialise
 from .building import skeleton as skeleton
 from .errors import ModelError as ModelError
+from .errors import OutOfReach as OutOfReach
 from .errors import UnknownName as UnknownName
 from .weights import Weights as Weights
 from .weights import fetch_weights as fetch_weights

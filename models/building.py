@@ -1,13 +1,13 @@
 """From a name and options to a module that returns logits."""
 
-import copy
 import inspect
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from models import names
+from models import names, outputs
 from models.errors import ModelError
 from models.fibernet import FiberNet
 from models.user_code import explaining_errors, is_reference, load_function
@@ -25,16 +25,34 @@ def build(name: str, num_classes: int, image_size: int | None = None, **options:
     """
     model = architecture(name, num_classes, image_size, **options)
     if weights := fetch_weights(name, **options):
-        load_weights(model, weights.state)
+        initialise(model, name, image_size or DEFAULT_SIZE, weights.state)
+    if image_size is not None and names.is_timm(name):
+        outputs.try_out(model, name, num_classes, image_size)
     return model
 
 
+def initialise(model: nn.Module, name: str, image_size: int, state: Mapping[str, Tensor]) -> None:
+    """Loads fetched weights into an `architecture`, adapting those of timm to the image size."""
+    if names.is_timm(name):
+        from models import timm_zoo
+
+        with torch.random.fork_rng(devices=[]):
+            state = timm_zoo.fitted(name, model, image_size, state)
+    load_weights(model, state)
+
+
 def architecture(
-    name: str, num_classes: int, image_size: int | None = None, **options: Any
+    name: str,
+    num_classes: int,
+    image_size: int | None = None,
+    *,
+    as_written: bool = False,
+    **options: Any,
 ) -> nn.Module:
     """`build` without fetching or loading, so the file or repo of `weights` need not be in reach.
 
-    Layers that those weights will replace may be left at zero.
+    Layers that those weights will replace may be left at zero. A user's model loses a last
+    softmax, unless it is wanted `as_written`.
     """
     size = DEFAULT_SIZE if image_size is None else image_size
     names.check(name, size, options | {"weights": None})
@@ -46,6 +64,11 @@ def architecture(
         return FiberNet(num_classes, size, **{key: options[key] for key in names.FIBERNET_OPTIONS})
     if name == "vgg_mini":
         return VGGMini(num_classes, size)
+    if names.is_timm(name):
+        from models import timm_zoo
+
+        awaits_weights = options["pretrained"] or options["weights"] is not None
+        return timm_zoo.classifier(name, num_classes, size, awaits_weights=awaits_weights)
     if is_reference(name):
         model = _user_model(name, num_classes, size)
     else:
@@ -53,7 +76,9 @@ def architecture(
 
         model = zoo.classifier(name, num_classes, size, **options)
     if image_size is not None and name not in names.BASELINES:
-        _try_out(model, name, num_classes, size)
+        outputs.try_out(model, name, num_classes, size)
+        if is_reference(name) and not as_written:
+            outputs.expose_logits(model, name, size)
     return model
 
 
@@ -75,25 +100,3 @@ def _user_model(reference: str, num_classes: int, image_size: int) -> nn.Module:
     if not isinstance(model, nn.Module):
         raise ModelError(f"{reference} must return a torch.nn.Module, not {type(model).__name__}")
     return model
-
-
-@torch.no_grad()
-def _try_out(model: nn.Module, name: str, num_classes: int, image_size: int) -> None:
-    """Checks the output in both modes. It also gives lazy layers their shapes."""
-    images = torch.zeros(2, 3, image_size, image_size)
-    modes = {module: module.training for module in model.modules()}
-    with explaining_errors(name, f", on {image_size} px images"):
-        model.eval()
-        outputs = {"eval": model(images)}
-        # A copy, since training mode moves BatchNorm's statistics.
-        outputs["train"] = copy.deepcopy(model).train()(images)
-    for module, training in modes.items():
-        module.training = training
-
-    for mode, output in outputs.items():
-        found = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
-        if found != (2, num_classes):
-            raise ModelError(
-                f"{name} must return one tensor of logits, of shape (2, {num_classes}) for 2 "
-                f"images and {num_classes} classes; in {mode} mode it returned {found}"
-            )

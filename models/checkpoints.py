@@ -1,8 +1,6 @@
-"""Reads weights that others saved, from a file, a folder or Hugging Face, into our layout."""
+"""Reads weights that others saved, from a file, a folder or Hugging Face."""
 
 import json
-import re
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,22 +8,17 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from models.errors import ModelError
-from models.names import hub_repo
-
-_WEIGHTS_FILES = ("model.safetensors", "pytorch_model.bin")
-_TIMM_VGG = {
-    "pre_logits.fc1": "classifier.0",
-    "pre_logits.fc2": "classifier.3",
-    "head.fc": "classifier.6",
-}
+from models.errors import ModelError, OutOfReach
+from models.names import WEIGHTS_FILES
 
 
 def read_state(source: str | Path) -> dict[str, Tensor]:
-    """The tensors of a safetensors or torch file. No pickled code runs."""
-    path = _find(source, *_WEIGHTS_FILES)
+    """The tensors of a path, of hf:REPO or of a publisher's URL. No pickled code runs."""
+    if isinstance(source, str) and not source.startswith("hf:"):
+        return _download(source)
+    path = _find(source, *WEIGHTS_FILES)
     if path is None:
-        raise ModelError(f"{source} holds neither {' nor '.join(_WEIGHTS_FILES)}")
+        raise ModelError(f"{source} holds neither {' nor '.join(WEIGHTS_FILES)}")
     is_safetensors = path.suffix.lower() == ".safetensors"
     try:
         if is_safetensors:
@@ -51,37 +44,20 @@ def read_state(source: str | Path) -> dict[str, Tensor]:
     return {key: tensor.detach().clone(memory_format=dense) for key, tensor in state.items()}
 
 
-def read_normalisation(source: str | Path) -> tuple[list[float], list[float]] | None:
-    """The mean and std in timm's config.json, if the repo or folder has one."""
-    is_file = hub_repo(source) is None and Path(source).expanduser().is_file()
+def read_config(source: str | Path) -> dict[str, Any]:
+    """timm's config.json, flattened. Empty if the repo or folder has none."""
+    is_file = isinstance(source, Path) and source.is_file()
     path = _find(Path(source).parent if is_file else source, "config.json")
     try:
         config = json.loads(path.read_bytes()) if path else {}
     except ValueError as error:
         raise ModelError(f"{path} is not valid JSON: {error}") from error
     match config:
-        case {"pretrained_cfg": {"mean": mean, "std": std}}:
-            return mean, std
-        case {"architecture": _, "mean": mean, "std": std}:  # timm's older layout
-            return mean, std
-    return None
-
-
-def in_torchvision_layout(name: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    converted = {}
-    for key, tensor in state.items():
-        layer, _, kind = key.rpartition(".")
-        if name in ("googlenet", "inception_v3") and key.lower().startswith("aux"):
-            continue
-        if name.startswith("vgg") and layer in _TIMM_VGG:
-            # timm stores the hidden dense layers as convolutions.
-            key = f"{_TIMM_VGG[layer]}.{kind}"
-            tensor = tensor.flatten(1) if tensor.ndim > 2 else tensor
-        if name.startswith("densenet"):
-            # torchvision's published files predate its ban on dots in module names.
-            key = re.sub(r"(denselayer\d+\.(?:norm|conv))\.([12])", r"\1\2", key)
-        converted[key] = tensor
-    return converted
+        case {"pretrained_cfg": dict(inner)}:
+            return {**config, **inner}
+        case {"architecture": _}:  # timm's older layout
+            return config
+    return {}
 
 
 def _unwrapped(saved: Any) -> Any:
@@ -94,23 +70,21 @@ def _unwrapped(saved: Any) -> Any:
 
 def _find(source: str | Path, *files: str) -> Path | None:
     """`source` if it is a file, or else the first of `files` that the folder or repo has."""
-    if (repo := hub_repo(source)) is not None:
-        found = (_download(repo, file) for file in files)
-        return next(filter(None, found), None)
-    path = Path(source).expanduser()
-    return next(filter(Path.is_file, [path, *(path / file for file in files)]), None)
+    if isinstance(source, str):
+        from models import hub
+
+        return hub.find(source.removeprefix("hf:"), *files)
+    return next(filter(Path.is_file, [source, *(source / file for file in files)]), None)
 
 
-def _download(repo: str, file: str) -> Path | None:
-    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
-
+def _download(url: str) -> dict[str, Tensor]:
     try:
-        # The cache comes first: a rerun then needs no network, and gets the same weights.
-        if cached := try_to_load_from_cache(repo, file):
-            return Path(cached) if isinstance(cached, str) else None  # None: known to be absent
-        return Path(hf_hub_download(repo, file))
-    except errors.RemoteEntryNotFoundError:
-        return None
-    except Exception as error:  # its HTTP client's errors pass through, and that client varies
-        cause = " ".join(str(error).split())
-        raise ModelError(f"cannot fetch {file} of the Hugging Face repo {repo}: {cause}") from error
+        saved = torch.hub.load_state_dict_from_url(
+            url, map_location="cpu", progress=False, check_hash=True, weights_only=True
+        )
+    except (OSError, RuntimeError) as error:
+        raise OutOfReach(
+            f"cannot download {url}: {error}. "
+            "You can fetch that file another way, and give it as weights: FILE."
+        ) from error
+    return dict(_unwrapped(saved))

@@ -13,3 +13,7 @@ class UnknownName(ModelError):
     def __init__(self, message: str, typed: str = "", known: Sequence[str] = ()) -> None:
         super().__init__(message)
         self.typed, self.known = typed, known
+
+
+class OutOfReach(ModelError):
+    """Weights that no cache here holds, and that cannot be downloaded now."""

@@ -9,6 +9,7 @@ from models.errors import ModelError, UnknownName
 from models.schedules import find_schedule
 from models.user_code import is_reference, source_files
 
+TIMM = "timm/"
 OWN = ("fibernet", "vgg_mini")
 BASELINES = (
     "squeezenet1_0",
@@ -39,12 +40,21 @@ SMALLEST_SIZE = {
     "vgg16": 32,
 }
 
+WEIGHTS_FILES = ("model.safetensors", "pytorch_model.bin")  # of a folder or a repo
+_REPO = r"\w[\w.-]*/[\w.-]+(@[\w./-]+)?"
 _FILE_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".tar")
+
+
+def is_timm(name: str) -> bool:
+    return name.startswith(TIMM) and not is_reference(name)
 
 
 def with_defaults(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
     """`options` with every option of the model filled in."""
-    return {**(FIBERNET_OPTIONS if name == "fibernet" else {}), **OPTIONS, **options}
+    defaults = {**(FIBERNET_OPTIONS if name == "fibernet" else {}), **OPTIONS}
+    if is_timm(name) and "." in name and options.get("weights") is None:
+        defaults["pretrained"] = True  # its tag names weights
+    return {**defaults, **options}
 
 
 def check(name: str, image_size: int, options: Mapping[str, Any]) -> None:
@@ -85,16 +95,17 @@ def hub_repo(weights: str | Path) -> str | None:
     if weights.startswith("hf:"):
         return weights.removeprefix("hf:")
     is_path = weights.lower().endswith(_FILE_SUFFIXES) or Path(weights).exists()
-    return weights if not is_path and re.fullmatch(r"\w[\w.-]*/[\w.-]+", weights) else None
+    return weights if not is_path and re.fullmatch(_REPO, weights) else None
 
 
 def _check_name(name: str) -> None:
+    """timm's names are checked when the model is built, since importing it takes seconds."""
     if is_reference(name):
         source_files(name)
-    elif name not in (known := (*OWN, *TORCHVISION)):
+    elif not is_timm(name) and name not in (known := (*OWN, *TORCHVISION)):
         raise UnknownName(
             f"there is no model named {name!r}. "
-            "A model is fibernet, vgg_mini, a torchvision classifier, or file.py:build.",
+            "A model is fibernet, vgg_mini, a torchvision classifier, timm/NAME, or file.py:build.",
             name,
             known,
         )
@@ -112,5 +123,7 @@ def _check_source_of_weights(name: str, options: Mapping[str, Any]) -> None:
         return
     if not isinstance(weights, str | Path) or not weights:
         raise ModelError(f"{name}: weights must be a path or hf:OWNER/REPO, not {weights!r}")
-    if hub_repo(weights) is None and not Path(weights).expanduser().exists():
+    if (repo := hub_repo(weights)) is not None and not re.fullmatch(_REPO, repo):
+        raise ModelError(f"{name}: {weights!r} must be hf:OWNER/REPO or hf:OWNER/REPO@REVISION")
+    if repo is None and not Path(weights).expanduser().exists():
         raise ModelError(f"{name}: the weights file {weights} does not exist")

@@ -13,12 +13,12 @@ import importlib
 import importlib.util
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from pathlib import Path, PurePosixPath
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 from models.errors import ModelError
@@ -53,6 +53,11 @@ def source_files(reference: str) -> dict[str, str]:
     return sources
 
 
+def package_name(reference: str) -> str:
+    """Of the private package that holds this version of the file and its siblings."""
+    return _UserPackage(_parse(reference)[0].parent, source_files(reference)).name
+
+
 def load_function(reference: str) -> Callable[..., Any]:
     """Runs the file, once for each version of its source, and returns the function."""
     entry, function_name = _parse(reference)
@@ -81,13 +86,22 @@ def explaining_errors(reference: str, doing: str = "") -> Iterator[None]:
     try:
         yield
     except (Exception, SystemExit) as error:
-        places = [
-            f"{frame.f_code.co_filename}, line {line}"
-            for frame, line in traceback.walk_tb(error.__traceback__)
-            if isinstance(frame.f_globals.get("__loader__"), _UserPackage)
-        ]
-        place = places[-1] if places else reference
+        place = _innermost(traceback.walk_tb(error.__traceback__)) or reference
         raise ModelError(f"{place}{doing}: {type(error).__name__}: {error}") from error
+
+
+def users_line() -> str | None:
+    """The line of the user's own code that led to this call."""
+    return _innermost(reversed(list(traceback.walk_stack(sys._getframe()))))
+
+
+def _innermost(frames: Iterable[tuple[FrameType, int]]) -> str | None:
+    places = [
+        f"{frame.f_code.co_filename}, line {line}"
+        for frame, line in frames
+        if isinstance(frame.f_globals.get("__loader__"), _UserPackage)
+    ]
+    return places[-1] if places else None
 
 
 def _parse(reference: str) -> tuple[Path, str]:

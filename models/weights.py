@@ -7,56 +7,48 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from models import checkpoints, names
-from models.errors import ModelError
+from models import checkpoints, names, origins
+from models.errors import ModelError, OutOfReach
+from models.layouts import in_torchvision_layout
 
 PerChannel = tuple[float, ...]
 IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 
-# What `pretrained: true` means; for any other model, torchvision's first published weights.
-# Neither source stands in for the other, so the network's state never changes a result.
-PRETRAINED_REPOS = {
-    "densenet121": "timm/densenet121.tv_in1k",
-    "resnet18": "timm/resnet18.a1_in1k",
-    "resnet50": "timm/resnet50.a1_in1k",
-    "vgg16": "timm/vgg16.tv_in1k",
-}
-
 
 @dataclass(frozen=True, kw_only=True)
 class Weights:
-    """A state dict in torchvision's layout, and the normalisation that it was trained with."""
+    """A state dict in the model's layout, and the normalisation that it was trained with."""
 
     state: dict[str, Tensor] = field(repr=False)
     mean: PerChannel
     std: PerChannel
 
 
-def fetch_weights(name: str, **options: Any) -> Weights | None:
-    """The weights that the options ask for, or None for a model trained from scratch."""
-    if source := _source(name, options):
-        state = checkpoints.read_state(source)
-    elif options.get("pretrained"):
-        from models import zoo
+def fetch_weights(name: str, *, origin: str | None = None, **options: Any) -> Weights | None:
+    """The weights that the options ask for, or None for a model trained from scratch.
 
-        state = zoo.download(name)
-    else:
+    `origin` is what they were pinned to earlier, if they were.
+    """
+    names.check_options(name, options)
+    if (source := origin or origins.requested(name, options)) is None:
         return None
-    mean, std = normalisation(name, **options)
-    return Weights(state=checkpoints.in_torchvision_layout(name, state), mean=mean, std=std)
+    state = checkpoints.read_state(
+        origins.published(name) if source == origins.PUBLISHED else source
+    )
+    config = _config(name, source, options)
+    if name in names.TORCHVISION:
+        _refuse_other_padding(name, config)
+        state = in_torchvision_layout(name, state)
+    return Weights(state=state, mean=tuple(config["mean"]), std=tuple(config["std"]))
 
 
 def normalisation(name: str, **options: Any) -> tuple[PerChannel, PerChannel]:
     """The mean and std of pixels in [0, 1]: ImageNet's, unless the weights say otherwise."""
-    stated = None
-    if source := _source(name, options):
-        stated = checkpoints.read_normalisation(source)
-    elif options.get("pretrained"):
-        from models import zoo
-
-        stated = zoo.normalisation(name)
-    mean, std = stated or IMAGENET
-    return tuple(mean), tuple(std)
+    names.check_options(name, options)
+    if (source := origins.requested(name, options)) is None:
+        return IMAGENET
+    config = _config(name, source, options)
+    return tuple(config["mean"]), tuple(config["std"])
 
 
 def load_weights(model: nn.Module, state: Mapping[str, Tensor]) -> None:
@@ -104,8 +96,34 @@ def _is_output_layer(model: nn.Module, resized: list[str], state: Mapping[str, T
     return all(own[key].shape[1:] == state[key].shape[1:] for key in resized)
 
 
-def _source(name: str, options: Mapping[str, Any]) -> str | Path | None:
-    names.check_options(name, options)
-    if options.get("pretrained") and name in PRETRAINED_REPOS:
-        return f"hf:{PRETRAINED_REPOS[name]}"
-    return options.get("weights")
+def _config(name: str, source: str | Path, options: Mapping[str, Any]) -> dict[str, Any]:
+    """What is stated of the weights, with a mean and std in any case."""
+    pretrained = names.with_defaults(name, options)["pretrained"]
+    try:
+        config = {} if pretrained else checkpoints.read_config(source)
+    except OutOfReach:
+        # timm leaves the file out of the cache that it fills, since its code has the same facts.
+        if not names.is_timm(repo := str(source).removeprefix("hf:").partition("@")[0]):
+            raise
+        name, config = repo, {"architecture": repo.removeprefix(names.TIMM)}
+    if "mean" in config and "std" in config:
+        return config
+    stated: tuple[Any, Any] = IMAGENET
+    if names.is_timm(name):
+        from models import timm_zoo
+
+        stated = timm_zoo.normalisation(name)
+    elif pretrained and name not in origins.PRETRAINED_REPOS:
+        from models import zoo
+
+        stated = zoo.normalisation(name)
+    return {**config, "mean": stated[0], "std": stated[1]}
+
+
+def _refuse_other_padding(name: str, config: Mapping[str, Any]) -> None:
+    """timm's ports from TensorFlow have tensors of the right shapes, for another function."""
+    if (architecture := str(config.get("architecture"))).startswith("tf_"):
+        raise ModelError(
+            f"the weights do not fit {name}, which pads its images in another way. "
+            f"They are for {names.TIMM}{architecture}."
+        )

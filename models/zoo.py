@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 import torchvision
-from torch import Tensor, nn
+from torch import nn
 from torchvision.models import WeightsEnum
 
 from models.errors import ModelError
@@ -19,7 +19,7 @@ def classifier(
     extras: dict[str, Any] = {}
     if name in ("googlenet", "inception_v3"):
         # torchvision's weights for these two came from TensorFlow, and need its input scaling.
-        ported = pretrained or Path(weights or "").name == Path(_first_weights(name).url).name
+        ported = pretrained or Path(weights or "").name == Path(first_weights(name).url).name
         extras = {"aux_logits": False, "init_weights": True, "transform_input": ported}
     elif name.startswith("vit_"):
         extras = {"image_size": image_size}
@@ -29,23 +29,12 @@ def classifier(
         raise ModelError(f"{name} cannot be built for {image_size} px images: {error}") from error
 
 
-def download(name: str) -> dict[str, Tensor]:
-    weights = _first_weights(name)
-    try:
-        return dict(weights.get_state_dict(progress=False, check_hash=True, weights_only=True))
-    except (OSError, RuntimeError) as error:
-        raise ModelError(
-            f"cannot download the weights of {name} from {weights.url}: {error}. "
-            "Fetch that file another way, and give it as weights: FILE."
-        ) from error
-
-
 def normalisation(name: str) -> tuple[list[float], list[float]]:
-    preprocessing = _first_weights(name).transforms()
+    preprocessing = first_weights(name).transforms()
     return preprocessing.mean, preprocessing.std
 
 
-def _first_weights(name: str) -> WeightsEnum:
+def first_weights(name: str) -> WeightsEnum:
     """The first that torchvision published. Its DEFAULT may change between releases."""
     return next(iter(torchvision.models.get_model_weights(name)))
 

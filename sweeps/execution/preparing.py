@@ -1,4 +1,4 @@
-"""What comes before a plan: building each model once, and fetching the weights it starts from."""
+"""What comes before a plan: finding each model's weights and code, and building it once."""
 
 from sweeps.errors import SweepError, explain
 from sweeps.execution.side_process import SideProcess
@@ -8,23 +8,54 @@ from sweeps.stages.context import Context
 
 
 def preparations(state: SweepState) -> list[Stage]:
-    inspections = [each for variant in state.variants for each in variant.inspections.values()]
-    return [*inspections, *(variant.weights for variant in state.variants if variant.weights)]
+    """As far as their keys are known yet."""
+    stages = (
+        stage
+        for each in state.variants
+        for stage in (each.location, *each.probes, each.weights, *each.inspections.values())
+    )
+    return list({stage.key: stage for stage in stages if stage}.values())
 
 
 def prepare(state: SweepState, side: SideProcess, download: bool) -> None:
-    """A fault in the spec is raised; a broken model fails only its own runs."""
-    state.renew(preparations(state))
+    """A fault in the spec is raised; a broken model fails only its own runs.
+
+    Each step's results go into the keys of the next, so the variants are drawn again in between.
+    """
     context = Context(store=state.store)
-    inspections = [each for variant in state.variants for each in variant.inspections.values()]
-    for stage in inspections:
-        if not state.store.find(stage) and (error := side.run(stage, context)):
+
+    def perform(stage: Stage) -> Exception | None:
+        return None if state.store.find(stage) else side.run(stage, context)
+
+    def require(stage: Stage) -> None:
+        if error := perform(stage):
+            raise SweepError(f"{stage.title}: {explain(error)}")
+
+    def try_model(stage: Stage, size: int) -> None:
+        if (stage.title, size) not in state.broken and (error := perform(stage)):
             if isinstance(error, ValueError):
                 raise error
-            state.broken[stage.title, stage.net.size] = explain(error)
-    if len(state.broken) == len(inspections):
+            state.broken[stage.title, size] = explain(error)
+
+    state.renew(preparations(state))
+    for variant in state.variants:
+        if variant.location:
+            require(variant.location)
+        for probe in variant.probes:
+            if probe.size:
+                try_model(probe, probe.size)
+            else:
+                require(probe)
+    state.variants = state.current_variants()
+
+    for weights in (variant.weights for variant in state.variants if variant.weights):
+        if not state.store.find(weights) and (download or weights.is_at_hand):
+            require(weights)
+    state.variants = state.current_variants()
+
+    inspections = [each for variant in state.variants for each in variant.inspections.values()]
+    for stage in inspections:
+        try_model(stage, stage.net.size)
+    if all((stage.title, stage.net.size) in state.broken for stage in inspections):
         causes = {f"{model}: {cause}" for (model, _), cause in state.broken.items()}
         raise SweepError("\n".join(sorted(causes)))
-    for weights in (variant.weights for variant in state.variants if download):
-        if weights and not state.store.find(weights) and (error := side.run(weights, context)):
-            raise SweepError(f"{weights.title}: {explain(error)}")

@@ -10,7 +10,7 @@ from ace_ray.pruning.names import refits_by_default
 from ace_ray.recipe import Augment, Recipe
 from analysis.records import Run, Scalar
 from sweeps.planning.data import SweepData
-from sweeps.planning.variants import Variant, code_of
+from sweeps.planning.variants import Variant
 from sweeps.spec.pruning import Budget, PruneSettings
 from sweeps.spec.schema import Spec
 from sweeps.spec.training import FinetuneSettings
@@ -93,7 +93,7 @@ class Lineage:
 
     def pruned(self, prune: PruneSettings) -> Iterator[ResultRow]:
         tunings = _tunings(prune.finetune, self.point)
-        for cut, tuning in product(_cuts(prune), tunings):
+        for cut, tuning in product(_cuts(prune, self.variant.criteria), tunings):
             axes = {
                 f"finetune_{axis}": tuning[axis] if tuning["epochs"] else None
                 for axis in prune.finetune.axes()
@@ -244,9 +244,8 @@ class Lineage:
         return " ".join(filter(None, [self.variant.label, *words, f"#{self.repeat}"]))
 
 
-def _cuts(prune: PruneSettings) -> Iterator[_Cut]:
-    for name in prune.criteria:
-        criterion = code_of(name)
+def _cuts(prune: PruneSettings, criteria: dict[str, Code]) -> Iterator[_Cut]:
+    for name, criterion in criteria.items():
         thresholds = prune.threshold if name == "ace" else [None]
         refits = prune.refit or [refits_by_default(name)]
         for amount, threshold, refit in product(prune.amounts, thresholds, refits):

@@ -30,7 +30,7 @@ class SweepState:
         self._finished: Counter[str] = Counter()
 
     def current_variants(self) -> list[Variant]:
-        return variants(self.spec, len(self.data.catalogue.classes))
+        return variants(self.spec, self.data.catalogue.classes, self.store)
 
     def replan(self, hardware: str) -> None:
         with self.store.snapshot():

@@ -85,7 +85,7 @@ class Spec(Section):
             )
         for model in self.models:
             for options in model.points():
-                for size in self.data.sizes:
+                for size in model.size or self.data.sizes:
                     try:
                         names.check(model.name, size, options)
                     except ValueError as error:
@@ -101,4 +101,4 @@ class Spec(Section):
         return self._models() * self.prune.size() if self.prune else 0
 
     def _models(self) -> int:
-        return self.repeats * sum(model.size() for model in self.models)
+        return self.repeats * sum(model.count() for model in self.models)

@@ -1,5 +1,7 @@
 """Builds a model once before Ray starts, to learn what can be pruned and to fail early."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -10,7 +12,9 @@ from models import user_code
 from sweeps.errors import BrokenModel, SweepError
 from sweeps.stages.base import Place, Stage
 from sweeps.stages.context import Context
-from sweeps.stages.nets import Code, Net
+from sweeps.stages.locate import advising
+from sweeps.stages.nets import Net
+from sweeps.stages.weights import WeightsStage
 from sweeps.store.store import Attempt
 
 if TYPE_CHECKING:
@@ -33,11 +37,11 @@ class Inspection(BaseModel):
 @dataclass(frozen=True, kw_only=True, eq=False)
 class InspectStage(Stage[Inspection]):
     KIND, RESULT, STEP, PLACE = "inspect", Inspection, "Checking the models", Place.SIDE
-    VERSION = 2
+    VERSION = 3
 
     net: Net
+    weights: WeightsStage | None  # once the store has them
     layers: Layers | None
-    criteria: tuple[Code, ...]  # the user's own
     freeze: bool
 
     def run(self, context: Context, attempt: Attempt) -> Inspection:
@@ -46,15 +50,16 @@ class InspectStage(Stage[Inspection]):
         from ace_ray import counting, pruning
         from ace_ray.training import frozen
 
-        for code in (self.net.code, *self.criteria):
-            if code.sources:
-                user_code.load_function(code.reference)
-        try:
-            model = self.net.skeleton(context).eval()
-        except models.ModelError as error:
-            raise BrokenModel(str(error)) from error
-        example = torch.zeros(2, 3, self.net.size, self.net.size)
-        facts = Inspection(pass_seconds=_pass_seconds(model, example))
+        net, example = self.net, torch.zeros(2, 3, self.net.size, self.net.size)
+        with _breaking(), advising():
+            model = net.skeleton(context)
+        if self.weights:
+            try:
+                model = net.fill(model, self.weights, context)
+            except ValueError as error:
+                raise SweepError(f"{self.title}: {error}") from error
+        with _breaking(), user_code.explaining_errors(net.code.name, f", on {net.size} px images"):
+            facts = Inspection(pass_seconds=_pass_seconds(model.eval(), example))
         try:
             if self.layers:
                 targets = pruning.find_targets(model, example, listed(self.layers))
@@ -66,6 +71,14 @@ class InspectStage(Stage[Inspection]):
         except ValueError as error:
             raise SweepError(f"{self.title}: {error}") from error
         return facts
+
+
+@contextmanager
+def _breaking() -> Iterator[None]:
+    try:
+        yield
+    except models.ModelError as error:
+        raise BrokenModel(str(error)) from error
 
 
 def listed(layers: Layers) -> str | list[str]:

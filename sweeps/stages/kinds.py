@@ -3,6 +3,8 @@
 from sweeps.stages.evaluate import EvaluateStage
 from sweeps.stages.features import FeaturesStage
 from sweeps.stages.inspect import InspectStage
+from sweeps.stages.locate import LocateStage
+from sweeps.stages.probe import ProbeStage
 from sweeps.stages.prune import PruneStage
 from sweeps.stages.score import ScoreStage
 from sweeps.stages.shards import ShardsStage
@@ -12,6 +14,8 @@ from sweeps.stages.train import TrainStage
 from sweeps.stages.weights import WeightsStage
 
 KINDS = (
+    LocateStage.KIND,
+    ProbeStage.KIND,
     InspectStage.KIND,
     WeightsStage.KIND,
     ShardsStage.KIND,

@@ -1,15 +1,17 @@
 """A network before training: its code, its options and the weights that it starts from."""
 
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import models
-from ace_ray.recipe import Augment
+from ace_ray.recipe import Augment, added
 from analysis.records import Scalar
-from models import user_code
+from models import imports, user_code
+from sweeps.errors import SweepError
 from sweeps.stages.context import Context
 from sweeps.stages.weights import MODEL_FILE, WeightsStage
 from sweeps.store.keys import digest, unkeyed
@@ -21,17 +23,50 @@ if TYPE_CHECKING:
     from ace_ray.training import Viewer
 
 
+def fingerprints(files: Mapping[str, str | None]) -> dict[str, str]:
+    """Each file's name and digest, by its path. A key holds no path, so a project can move."""
+    marks = {path: f"{Path(path).name}:{content}" for path, content in files.items()}
+    return dict(sorted(marks.items(), key=lambda item: item[1]))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Code:
     """Something built in, by name, or a user's `file.py:function` with its source."""
 
     name: str
     sources: dict[str, str]  # by path from the file's folder; empty when built in
+    imports: tuple[str, ...] = added(())  # other files' fingerprints, and libraries' versions
     folder: str = unkeyed(default="")
 
     @property
     def reference(self) -> str:
         return str(Path(self.folder, self.name))
+
+    @contextmanager
+    def running(self, context: Context) -> Iterator[str]:
+        """Yields a reference to it, and refuses if that has run other code than its key holds."""
+        reference = self.located(context)
+        if not self.sources:
+            yield reference
+            return
+        with imports.watching(reference) as files:
+            try:
+                yield reference
+            finally:  # a change may be why it failed
+                self._refuse_changes(files)
+
+    def function(self, context: Context) -> Callable[..., Any]:
+        with self.running(context) as reference:
+            return user_code.load_function(reference)
+
+    def _refuse_changes(self, files: Mapping[str, str | None]) -> None:
+        known = {mark.rpartition(":")[0] for mark in self.imports}
+        for path, mark in fingerprints(files).items():
+            if Path(path).name in known and mark not in self.imports:
+                raise SweepError(
+                    f"{self.name} uses {path}, which has changed since the sweep ran. "
+                    "Put that file back as it was, or run the sweep again."
+                )
 
     def located(self, context: Context) -> str:
         """The user's own file if it is here and unchanged, else a copy of it as it was planned."""
@@ -55,10 +90,28 @@ class Net:
     options: dict[str, Scalar]  # a file of weights stands here as its digest
     classes: int
     size: int
+    drops_softmax: bool = added(False)  # whether a user's last layer is taken out
+
+    def architecture(self, context: Context) -> "nn.Module":
+        """Initialised from torch's global seed, but for what starting weights will replace."""
+        return self._made_by(models.architecture, context)
 
     def skeleton(self, context: Context) -> "nn.Module":
         """To load a saved model into."""
-        return models.skeleton(self.code.located(context), self.classes, self.size, **self.options)
+        return self._made_by(models.skeleton, context)
+
+    def fill(self, model: "nn.Module", weights: WeightsStage, context: Context) -> "nn.Module":
+        """`model`, its architecture, with starting weights. Use the returned module."""
+        import safetensors.torch
+
+        state = safetensors.torch.load(context.store.read(weights, MODEL_FILE))
+        models.initialise(model, self.code.name, self.size, state)
+        return model
+
+    def _made_by(self, build: Callable[..., "nn.Module"], context: Context) -> "nn.Module":
+        as_written = not self.drops_softmax
+        with self.code.running(context) as name:
+            return build(name, self.classes, self.size, as_written=as_written, **self.options)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,15 +123,12 @@ class Start:
     seed: int
 
     def load(self, context: Context) -> "nn.Module":
-        import safetensors.torch
         import torch
 
-        net = self.net
         torch.manual_seed(self.seed)
-        model = models.architecture(net.code.located(context), net.classes, net.size, **net.options)
+        model = self.net.architecture(context)
         if self.weights:
-            state = safetensors.torch.load(context.store.read(self.weights, MODEL_FILE))
-            models.load_weights(model, state)
+            model = self.net.fill(model, self.weights, context)
         return model.to(context.device)
 
     def viewer(self, store: Store, augment: Augment = "none") -> "Viewer":

@@ -6,8 +6,10 @@ from typing import Any
 from pydantic import BaseModel
 
 import models
+from models import origins
 from sweeps.stages.base import Place, Stage
 from sweeps.stages.context import Context
+from sweeps.stages.locate import advising
 from sweeps.store.keys import unkeyed
 from sweeps.store.store import Attempt
 
@@ -24,13 +26,20 @@ class WeightsStage(Stage[WeightsFacts]):
     KIND, RESULT, STEP, PLACE = "weights", WeightsFacts, "Fetching weights", Place.SIDE
 
     name: str
-    source: str
+    source: str  # its origin, or the digest of a user's files
+    origin: str | None = unkeyed(default=None)
     options: dict[str, Any] = unkeyed()
+
+    @property
+    def is_at_hand(self) -> bool:
+        """Whether it needs no download."""
+        return not self.origin or origins.is_cached(self.origin)
 
     def run(self, context: Context, attempt: Attempt) -> WeightsFacts:
         import safetensors.torch
 
-        fetched = models.fetch_weights(**self.options)
+        with advising():
+            fetched = models.fetch_weights(origin=self.origin, **self.options)
         assert fetched
         state = {name: value.clone().contiguous() for name, value in fetched.state.items()}
         attempt.write(MODEL_FILE, safetensors.torch.save(state))

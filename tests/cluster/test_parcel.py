@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +11,7 @@ from sweeps.remote.config import ClusterFile, Settings
 from sweeps.remote.head import Head
 from sweeps.spec.loading import load
 from sweeps.spec.schema import Resources
+from sweeps.store.store import Store
 
 needs_rsync = pytest.mark.skipif(not shutil.which("rsync"), reason="needs rsync")
 SWEEP = """
@@ -49,7 +51,7 @@ def head(tmp_path):
 def keys(spec):
     return {
         variant.label: (variant.inspections[8].key, variant.weights and variant.weights.key)
-        for variant in variants(spec, 3)
+        for variant in variants(spec, "abc", Store(str(Path(spec.data.source).parent / "no store")))
     }
 
 

@@ -8,8 +8,9 @@ from torch import nn
 
 import models
 from models import ModelError
-from models.checkpoints import in_torchvision_layout
-from models.weights import IMAGENET, PRETRAINED_REPOS
+from models.layouts import in_torchvision_layout
+from models.origins import PRETRAINED_REPOS
+from models.weights import IMAGENET
 
 SAVERS = {
     "w.safetensors": lambda state, path: safetensors.torch.save_file(state, path),
