@@ -50,7 +50,8 @@ def lay_out(splits: Sequence[str], row_bytes: int) -> tuple[Ids, Ids]:
     """The shard and offset of each image, given the split that its source put it in.
 
     Classes are mixed, so that a few shards make a fair sample. The source's splits are not, so
-    that reading one of them leaves the others' shards alone.
+    that reading one of them leaves the others' shards alone. Larger rows only halve the shards of
+    smaller ones, so one pass over the files can write several sizes.
     """
     names = np.asarray(splits, dtype=str)
     shard, offset = np.empty((2, len(names)), dtype=np.int64)
@@ -58,8 +59,10 @@ def lay_out(splits: Sequence[str], row_bytes: int) -> tuple[Ids, Ids]:
     for split in sorted(set(names), key=lambda name: (name != "train", name)):
         members = np.random.default_rng(0).permutation(np.flatnonzero(names == split))
         # Even a small set gets several shards: its photos may be slow to decode.
-        count = max(math.ceil(len(members) * row_bytes / SHARD_BYTES), min(8, len(members) // 16))
-        for part in np.array_split(members, min(max(count, 1), len(members))):
+        parts = np.array_split(members, np.clip(len(members) // 16, 1, 8))
+        while len(parts[0]) > 1 and len(parts[0]) * row_bytes > SHARD_BYTES:
+            parts = [half for part in parts for half in np.array_split(part, 2) if len(half)]
+        for part in parts:
             shard[part], offset[np.sort(part)] = first, np.arange(len(part))
             first += 1
     return shard, offset

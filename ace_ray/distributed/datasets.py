@@ -5,8 +5,9 @@ deadlock the trial that waits for it. A cap on their number stands in for the CP
 """
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,7 +16,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import ray
 
-from ace_ray.images import decode_entries
+from ace_ray.image_settings import Fit
+from ace_ray.images import bits_of, decode_entries
 from ace_ray.shards import Ids, to_array, to_parquet
 
 if TYPE_CHECKING:
@@ -25,32 +27,77 @@ READERS = 2
 STREAM_BYTES = 128 << 20  # what one stream may hold in the object store
 
 
+@dataclass(frozen=True, kw_only=True)
+class ShardWriter:
+    """Where the images go at one side."""
+
+    shard: Ids  # each image's, from `lay_out`
+    write: Callable[[int, pa.Buffer], Any]  # stores a shard, and gives a receipt fit for JSON
+
+
 def decode_shards(
     entries: pd.DataFrame,
-    shard: Ids,
-    side: int,
-    write: Callable[[int, pa.Buffer], dict[str, Any]],
+    writers: Mapping[int, ShardWriter],
+    *,
+    fit: Fit,
+    bits: int | None,
     on_this_node: bool,
-) -> Iterator[tuple[int, dict[str, Any], pd.DataFrame]]:
-    """Decodes and writes each shard. Yields its number, what `write` gave, and its rows' facts."""
-
-    def decode(block: pa.Table) -> pa.Table:
-        number = block["shard"][0].as_py()
-        decoded = decode_entries(block.to_pandas(), side)
-        written = json.dumps(write(number, to_parquet(decoded.pixels)))
-        facts = decoded.facts.assign(row=block["row"].to_numpy(), shard=number, written=written)
-        return pa.Table.from_pandas(facts, preserve_index=False)
-
+) -> tuple[pd.DataFrame, dict[int, dict[int, Any]]]:
+    """Decodes each file once for all sides. Gives the facts, and receipts by side and shard."""
     placement: dict[str, Any] = {}
     if on_this_node and len(ray.nodes()) > 1:
         here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
         placement = {"label_selector": here, "num_cpus": 0, "compute": _readers()}
-    numbered = entries.assign(row=np.arange(len(entries)), shard=shard)
-    blocks = [pa.Table.from_pandas(p, preserve_index=False) for _, p in numbered.groupby("shard")]
-    for block in _blocks(_mapped(blocks, decode, **placement)):
-        facts = block.to_pandas().set_index("row")
-        number, written = facts.pop("shard").iloc[0], facts.pop("written").iloc[0]
-        yield int(number), json.loads(written), facts
+    columns = {_column(side): writer.shard for side, writer in writers.items()}
+    numbered = entries.assign(row=np.arange(len(entries)), **columns)
+    tasks = dict(list(numbered.groupby(_column(min(writers)))))
+    writes = {side: writer.write for side, writer in writers.items()}
+
+    def run(numbers: Iterable[Any], depth: int | None) -> dict[int, pd.DataFrame]:
+        blocks = [pa.Table.from_pandas(tasks[n], preserve_index=False) for n in numbers]
+        decode = partial(_decode_block, writes=writes, fit=fit, bits=depth)
+        done = (block.to_pandas() for block in _blocks(_mapped(blocks, decode, **placement)))
+        return {writers[min(writers)].shard[facts["row"].iloc[0]]: facts for facts in done}
+
+    done = run(tasks, bits)
+    depth = bits or bits_of(pd.concat(done.values()))
+    # Only now is the set's depth known. Shards that assumed another are written again.
+    if wrong := [n for n, facts in done.items() if not facts["bits"].isin([0, depth]).all()]:
+        done |= run(wrong, depth)
+    facts = pd.concat(done.values()).set_index("row").sort_index().drop(columns="bits")
+    receipts: dict[int, dict[int, Any]] = {side: {} for side in writers}
+    for text in filter(None, facts.pop("written")):
+        for side, number, receipt in json.loads(text):
+            receipts[side][number] = receipt
+    return facts.reset_index(drop=True), receipts
+
+
+def _decode_block(
+    block: pa.Table, writes: Mapping[int, Callable], fit: Fit, bits: int | None
+) -> pa.Table:
+    """One shard of the smallest side. It holds no more than a shard of each side at a time."""
+    entries = block.to_pandas()
+    waiting: dict[int, list[tuple[pd.Index, np.ndarray]]] = {side: [] for side in writes}
+    sizes = {side: entries[_column(side)].value_counts() for side in writes}
+    facts, written = [], []
+    for _, piece in entries.groupby(_column(max(writes))):
+        decoded = decode_entries(piece, list(writes), fit=fit, bits=bits)
+        facts.append(
+            decoded.facts.assign(row=piece["row"], bits=bits or bits_of(decoded.facts) or 0)
+        )
+        for side, write in writes.items():
+            waiting[side].append((piece.index, decoded.squares[side]))
+            number = int(piece[_column(side)].iloc[0])
+            if sum(len(rows) for rows, _ in waiting[side]) == sizes[side][number]:
+                rows, pixels = map(np.concatenate, zip(*waiting[side], strict=True))
+                written.append([side, number, write(number, to_parquet(pixels[rows.argsort()]))])
+                waiting[side] = []
+    table = pd.concat(facts).assign(written=[json.dumps(written)] + [""] * (len(entries) - 1))
+    return pa.Table.from_pandas(table, preserve_index=False)
+
+
+def _column(side: int) -> str:
+    return f"shard at {side}"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ace_ray.errors import InputError
+from ace_ray.images.copies import with_pictures
 from ace_ray.images.splits import leaking
 from ace_ray.wording import count, some
 
@@ -20,7 +21,9 @@ class ImageFindings:
     skipped: dict[str, str]  # Each broken image's name, and its cause.
 
 
-def check(index: pd.DataFrame, classes: Sequence[str], *, skip_broken: bool) -> ImageFindings:
+def check(
+    index: pd.DataFrame, classes: Sequence[str], *, skip_broken: bool, bits: int | None = None
+) -> ImageFindings:
     """Refuses broken images unless told to skip them, and reports what could bias a result."""
     is_broken = index["error"] != ""
     skipped = dict(zip(index["name"][is_broken], index["error"][is_broken], strict=True))
@@ -30,22 +33,23 @@ def check(index: pd.DataFrame, classes: Sequence[str], *, skip_broken: bool) -> 
             f"{count(len(skipped), 'image')} cannot be read:{lines}\n"
             "Repair or remove such files, or set data.skip_broken: true to go on without them."
         )
-    sound = index[~is_broken]
+    sound = with_pictures(index)[~is_broken]
     notes = [f"Skipped {count(len(skipped), 'broken image')}: {some(skipped)}."] if skipped else []
     notes += [*_copies(sound), *_leaks(sound), *_balance(sound, classes)]
+    notes += _depth(sound, bits) if bits else []
     return ImageFindings(notes=notes, skipped=skipped)
 
 
 def _copies(index: pd.DataFrame) -> Iterator[str]:
-    copies = index[index["pixel_digest"].duplicated(keep=False)]
-    for column, least, what in [
-        ("label", 1, "Duplicates, which never land in different splits"),
-        ("split", 2, "Duplicates shared by the source's own splits"),
-        ("label", 2, "Duplicates with two labels, of which one must be wrong"),
+    copies = index[index["picture"].duplicated(keep=False)]
+    for same_in, column, least, what in [
+        ("picture", "label", 1, "Duplicates and near copies, which are kept in one split"),
+        ("picture", "split", 2, "Copies shared by the source's own splits"),
+        ("pixel_digest", "label", 2, "Duplicates with two labels, of which one must be wrong"),
     ]:
-        found = copies[copies.groupby("pixel_digest")[column].transform("nunique") >= least]
+        found = copies[copies.groupby(same_in)[column].transform("nunique") >= least]
         if len(found):
-            names = found.groupby("pixel_digest", sort=False)["name"].agg(list)
+            names = found.groupby(same_in, sort=False)["name"].agg(list)
             examples = some((" = ".join(same[:3]) for same in names), 3)
             yield f"{what}: {count(len(names), 'picture')} in {len(found):,} files ({examples})."
 
@@ -56,6 +60,16 @@ def _leaks(index: pd.DataFrame) -> Iterator[str]:
             f"The source's {split} split has {count(len(names), 'image')} whose picture or group "
             f"is also in another split. Unless data.split is set, {split} does without: "
             f"{some(names)}."
+        )
+
+
+def _depth(index: pd.DataFrame, bits: int) -> Iterator[str]:
+    deep = index[index["peak"] > 0]
+    yield f"16-bit files ({len(deep):,}) are read as {bits}-bit: {2**bits - 1:,} is white."
+    if (dark := deep["peak"] < 2**bits / 16).mean() > 0.5:
+        yield (
+            f"Most of them keep 16 grey levels or fewer, since the scale must also hold "
+            f"{some(deep['name'][~dark])}. data.bits sets another."
         )
 
 

@@ -12,7 +12,9 @@ MAX_CLASSES = 100
 _PER_CLASS, _SIDE, _GAP, _CAPTION = 12, 80, 4, 20
 
 
-def contact_sheet(entries: pd.DataFrame, classes: Sequence[str]) -> Image.Image:
+def contact_sheet(
+    entries: pd.DataFrame, classes: Sequence[str], bits: int | None = None
+) -> Image.Image:
     """Evenly spaced images of each of the first `MAX_CLASSES` classes."""
     shown = list(entries.groupby("label"))[:MAX_CLASSES]
     pitch = _CAPTION + _SIDE + _GAP
@@ -24,7 +26,7 @@ def contact_sheet(entries: pd.DataFrame, classes: Sequence[str]) -> Image.Image:
         caption = f"{label}: {name} ({len(members):,})"
         ImageDraw.Draw(sheet).text((_GAP, row * pitch + 2), caption, "black", font_size=14)
         spaced = members.iloc[:: max(1, len(members) // _PER_CLASS)][:_PER_CLASS]
-        for column, pixels in enumerate(decode_entries(spaced, _SIDE).pixels):
+        for column, pixels in enumerate(decode_entries(spaced, _SIDE, bits=bits).pixels):
             corner = (_GAP + column * (_SIDE + _GAP), row * pitch + _CAPTION)
             sheet.paste(Image.fromarray(pixels), corner)
     return sheet

@@ -5,6 +5,7 @@ An image's chance follows from its position in its class, never from its name or
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -41,6 +42,13 @@ class Pool:
     def units_per_class(self) -> np.ndarray:
         cells = pd.unique(self.units * self.classes + self.labels)
         return np.bincount(cells % self.classes, minlength=self.classes)
+
+    def contents(self) -> list[list[tuple[int, int]]]:
+        """For each unit, in ascending order: its labels, each with its number of images."""
+        cells, sizes = np.unique(self.units * self.classes + self.labels, return_counts=True)
+        starts = np.unique(cells // self.classes, return_index=True)[1].tolist()
+        pairs = list(zip((cells % self.classes).tolist(), sizes.tolist(), strict=True))
+        return [pairs[start:end] for start, end in pairwise([*starts, len(pairs)])]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,36 +94,35 @@ def draw_units(pool: Pool, draws: Sequence[Draw]) -> Iterator[np.ndarray]:
     image moves no unrelated one. Groups, or copies enough to upset the shares, are drawn whole.
     """
     free, undrawn = np.ones((2, len(pool.rows)), dtype=bool)
+    _, firsts, units = np.unique(pool.units, return_index=True, return_inverse=True)
     one_by_one = not pool.grouped
     for draw in draws:
         drawn = np.zeros_like(free)
         if one_by_one:
             drawn[undrawn] = draw_images(pool[undrawn], draw.wanted, draw.key)
             undrawn &= ~drawn
-            drawn = drawn[pool.units]
+            drawn = drawn[firsts][units]
             close = np.abs(pool[drawn].images_per_class() - draw.wanted) <= draw.wanted / 2
             enough_left = pool[free & ~drawn].units_per_class() >= draw.spare
             one_by_one = bool((close & (enough_left | (draw.wanted == 0))).all())
         if not one_by_one:
-            drawn[free] = _draw_greedily(pool[free], draw)
+            drawn[free] = draw_greedily(pool[free], draw)
         free &= ~drawn
         yield drawn
 
 
-def _draw_greedily(pool: Pool, draw: Draw) -> np.ndarray:
+def draw_greedily(pool: Pool, draw: Draw) -> np.ndarray:
     """Visits units at random, and takes each that brings its classes nearer to what is wanted."""
     wanted, spare = draw.wanted, draw.spare
     units = np.unique(pool.units, return_inverse=True)[1]
-    cells, sizes = np.unique(units * pool.classes + pool.labels, return_counts=True)
-    starts = np.searchsorted(cells // pool.classes, np.arange(units.max() + 2)).tolist()
-    contents = list(zip((cells % pool.classes).tolist(), sizes.tolist(), strict=True))
+    contents = pool.contents()
     goal, lacking, left = wanted.tolist(), wanted.tolist(), pool.units_per_class().tolist()
     weight = (1 / np.maximum(wanted, 1) ** 2).tolist()  # Errors count relative to the class.
-    taken = [False] * (len(starts) - 1)
+    taken = [False] * len(contents)
     order = shuffled(len(taken), *draw.key).tolist()
     for last_resort in (False, True):  # A class whose every unit is too large still needs one.
         for unit in order:
-            content = contents[starts[unit] : starts[unit + 1]]
+            content = contents[unit]
             if last_resort:
                 helps = any(0 < lacking[label] == goal[label] for label, _ in content)
             else:
@@ -129,4 +136,4 @@ def _draw_greedily(pool: Pool, draw: Draw) -> np.ndarray:
                     break
         if not any(0 < short == full for short, full in zip(lacking, goal, strict=True)):
             break
-    return np.array(taken)[units]
+    return np.array(taken, dtype=bool)[units]

@@ -1,12 +1,15 @@
 """Train, validation, test and calibration splits, as row positions in an index."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from ace_ray.errors import InputError
+from ace_ray.image_settings import SplitBy
+from ace_ray.images.boundary import draw_by_lot, lots
+from ace_ray.images.copies import with_pictures
 from ace_ray.images.draws import Draw, Pool, draw_images, draw_units, link
 from ace_ray.wording import count, some
 
@@ -27,6 +30,13 @@ class Splits:
     calibration: np.ndarray
     val_redrawn: bool  # Whether each repeat has other validation images.
 
+    def describe(self) -> str:
+        borrowed = " (from train)" if self.calibration[0] in self.train else ""
+        return (
+            f"train {len(self.train):,}, val {len(self.val):,}, test {len(self.test):,}, "
+            f"calibration {len(self.calibration):,}{borrowed}"
+        )
+
 
 def make_splits(
     index: pd.DataFrame,
@@ -36,25 +46,21 @@ def make_splits(
     repeat: int,
     resplit: bool,
     seed: int,
+    by: SplitBy = "content",
 ) -> Splits:
     """Pools and splits by `shares`. With None, keeps the source's splits and carves the rest.
 
-    `resplit` always pools, since a source's own test split cannot be redrawn.
+    `resplit` always pools, since a source's own test split cannot be redrawn. Test is drawn `by`
+    each picture's content, or like the other splits by its place in the order of the files.
     """
+    index = with_pictures(index)
     sound = (index["error"] == "").to_numpy(dtype=bool)
-    pictures, groups = _codes(index)
-    given = {} if shares or resplit else _own_splits(index, sound, pictures, groups)
+    given = {} if shares or resplit else _own_splits(index, sound)
     rows = given.pop("train") if given else np.flatnonzero(sound)
     shares = shares or DEFAULT_SHARES
     if min(shares.get(name, 0) for name in ("train", "val", "test")) <= 0:
         raise InputError("data.split needs a share above 0 for each of train, val and test.")
-    pool = Pool(
-        rows=rows,
-        labels=index["label"].to_numpy(dtype=np.int64)[rows],
-        units=link(pictures[rows], groups[rows]),
-        classes=len(classes),
-        grouped=bool((groups[rows] >= 0).any()),
-    )
+    pool = replace(pool_of(index.iloc[rows], classes), rows=rows)
     sizes = pool.images_per_class()
     missing = [name for name in ("test", "val") if name not in given]
     _refuse_small_classes(pool, classes, ["train", *reversed(missing)], own=bool(given))
@@ -72,8 +78,16 @@ def make_splits(
     if "calibration" not in given and wanted[sizes > 0].all():
         draws["calibration"] = Draw(wanted=wanted, spare=1, key=keys["calibration"])
 
+    masks = {}
+    if by == "content" and (test := draws.pop("test", None)):
+        lot = lots(index.iloc[rows], pool.units, test.key)
+        masks["test"] = draw_by_lot(pool, lot, shares["test"], test.spare)
+    rest = pool[~masks["test"]] if masks else pool
+    for name, drawn in zip(draws, draw_units(rest, list(draws.values())), strict=True):
+        masks[name] = np.isin(rows, rest.rows[drawn])
+
     in_train = np.ones(len(rows), dtype=bool)
-    for name, drawn in zip(draws, draw_units(pool, list(draws.values())), strict=True):
+    for name, drawn in masks.items():
         if name == "calibration" and not pool[drawn].images_per_class()[sizes > 0].all():
             continue
         if not drawn.any():
@@ -85,38 +99,52 @@ def make_splits(
     return Splits(train=rows[in_train], **given, val_redrawn="val" in missing)
 
 
+def pool_of(index: pd.DataFrame, classes: Sequence[str]) -> Pool:
+    """All rows of an index. A unit is whatever copies and groups join, named by its first row."""
+    groups = _groups(index)
+    return Pool(
+        rows=np.arange(len(index)),
+        labels=index["label"].to_numpy(dtype=np.int64),
+        units=link(pd.factorize(with_pictures(index)["picture"])[0], groups),
+        classes=len(classes),
+        grouped=bool((groups >= 0).any()),
+    )
+
+
 def leaking(index: pd.DataFrame) -> np.ndarray:
     """A mask of the images that the source's own splits must do without."""
     sound = (index["error"] == "").to_numpy(dtype=bool)
     leaks = sound & (index["split"] != "").to_numpy(dtype=bool)
-    for rows in _without_leaks(index, sound, *_codes(index)).values():
+    for rows in _without_leaks(with_pictures(index), sound).values():
         leaks[rows] = False
     return leaks
 
 
-def _codes(index: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-    groups = np.where(index["group"] == "", -1, pd.factorize(index["group"].str.lower())[0])
-    return pd.factorize(index["pixel_digest"])[0], groups
+def _groups(index: pd.DataFrame) -> np.ndarray:
+    return np.where(
+        (index["group"] == "") | (index["error"] != ""),
+        -1,
+        pd.factorize(index["group"].str.lower())[0],
+    )
 
 
-def _without_leaks(
-    index: pd.DataFrame, sound: np.ndarray, pictures: np.ndarray, groups: np.ndarray
-) -> dict[str, np.ndarray]:
+def _without_leaks(index: pd.DataFrame, sound: np.ndarray) -> dict[str, np.ndarray]:
+    # A near copy with another label is no leak: it may differ in the very defect that is sought.
+    labelled = index.groupby(["picture", "label"]).ngroup().to_numpy()
+    ties = [pd.factorize(index["pixel_digest"])[0], labelled, _groups(index)]
     kept = {}
     taken = np.zeros(len(index), dtype=bool)
     for name in _PRECEDENCE:
         if (members := sound & (index["split"] == name).to_numpy(dtype=bool)).any():
-            members &= ~np.isin(pictures, pictures[taken])
-            members &= ~np.isin(groups, groups[taken & (groups >= 0)])
+            for codes in ties:
+                members &= ~np.isin(codes, codes[taken & (codes >= 0)])
             kept[name] = np.flatnonzero(members)
             taken |= members
     return kept
 
 
-def _own_splits(
-    index: pd.DataFrame, sound: np.ndarray, pictures: np.ndarray, groups: np.ndarray
-) -> dict[str, np.ndarray]:
-    given = _without_leaks(index, sound, pictures, groups)
+def _own_splits(index: pd.DataFrame, sound: np.ndarray) -> dict[str, np.ndarray]:
+    given = _without_leaks(index, sound)
     advice = "Set data.split to pool the images and split them anew."
     if given and "train" not in given:
         raise InputError(f"The source has {' and '.join(given)} but no train split. {advice}")
@@ -140,7 +168,7 @@ def _refuse_small_classes(pool: Pool, classes: Sequence[str], parts: list[str], 
         raise InputError(
             f"Too small to split: {named}. "
             f"A class needs {len(parts)}{' in train' if own else ''}, one for each of "
-            f"{', '.join(parts)}. Add images, or remove the class."
+            f"{', '.join(parts)}. Copies count as one. Add images, or remove the class."
         )
     if np.count_nonzero(units) < 2:
         raise InputError("The train split holds only one class. A classifier needs two or more.")

@@ -8,13 +8,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.console import Console
-from rich.progress import track
+from rich.progress import Progress
 from rich.table import Column, Table
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_CHUNK = 512
 
 
 def data(
@@ -30,6 +28,16 @@ def data(
             help="Images to keep together: a column, or a regular expression on the path."
         ),
     ] = None,
+    label: Annotated[
+        str | None, typer.Option(help="The column of a table that holds the labels.")
+    ] = None,
+    layout: Annotated[
+        str | None,
+        typer.Option(
+            help="What each level of folders means, such as split/any/class, or the label file "
+            "to read."
+        ),
+    ] = None,
     per_class: Annotated[
         int | None, typer.Option(min=1, help="Look at this many images of each class at most.")
     ] = None,
@@ -41,19 +49,18 @@ def data(
     ),
 ) -> None:
     """Show a source's classes, counts, sizes and problems, and draw a contact sheet."""
-    import pandas as pd
-
     from ace_ray import images
 
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
     home = home.expanduser()
-    catalogue = images.survey(source, home / "cache", group=group, per_class=per_class)
-    entries, classes = catalogue.entries, catalogue.classes
-    starts = track(
-        range(0, len(entries), _CHUNK), "Decoding", transient=True, disable=not console.is_terminal
+    catalogue = images.survey(
+        source, home / "cache", group=group, per_class=per_class, label=label, layout=layout
     )
-    facts = [images.decode_entries(entries[start : start + _CHUNK], 1).facts for start in starts]
-    index = entries.join(pd.concat(facts))
+    entries, classes = catalogue.entries, catalogue.classes
+    with Progress(transient=True, disable=not console.is_terminal) as progress:
+        task = progress.add_task("Decoding", total=len(entries))
+        facts = images.decode_entries(entries, [], advance=lambda: progress.advance(task)).facts
+    index, bits = images.with_pictures(entries.join(facts)), images.bits_of(facts)
     sound = index[index["error"] == ""]
 
     console.print(f"{source}: {len(sound):,} images in {len(classes):,} classes")
@@ -63,9 +70,9 @@ def data(
         if groups := sound["group"][sound["group"] != ""].nunique():
             console.print(f"Groups: {groups:,}")
         sheet = home / f"contact-sheet-{re.sub(r'[^0-9A-Za-z]+', '-', Path(source).name)[:60]}.png"
-        images.contact_sheet(sound, classes).save(sheet)
+        images.contact_sheet(sound, classes, bits).save(sheet)
         console.print(f"Contact sheet: {sheet}")
-    findings = images.check(index, classes, skip_broken=True)
+    findings = images.check(index, classes, skip_broken=True, bits=bits)
     for note in catalogue.notes + findings.notes:
         console.print(f"- {note}")
     if skip_broken:
@@ -75,11 +82,7 @@ def data(
         images.check(index, classes, skip_broken=False)
 
     splits = images.make_splits(index, classes, shares=None, repeat=0, resplit=False, seed=0)
-    borrowed = " (from train)" if splits.calibration[0] in splits.train else ""
-    console.print(
-        f"Without data.split: train {len(splits.train):,}, val {len(splits.val):,}, "
-        f"test {len(splits.test):,}, calibration {len(splits.calibration):,}{borrowed}"
-    )
+    console.print(f"Without data.split: {splits.describe()}")
 
 
 def _counts(index: pd.DataFrame, classes: list[str]) -> Table:

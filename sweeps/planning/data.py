@@ -1,7 +1,8 @@
-"""A sweep's images: their shards in the store, and the splits of each repeat."""
+"""A sweep's images: their shards in the store, and the splits of each repeat and fold."""
 
 import hashlib
-import io
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -9,114 +10,195 @@ import numpy as np
 import pandas as pd
 
 from ace_ray import images
+from ace_ray.errors import InputError
 from ace_ray.shards import Ids, Rows, lay_out
+from ace_ray.wording import some
 from analysis import records
+from sweeps.planning.partition import Partition, draw
+from sweeps.spec.data import DataSettings
 from sweeps.spec.schema import Spec
-from sweeps.stages.shards import FACTS_FILE, Part, ShardsStage
+from sweeps.stages.shards import Part, ShardsStage
 from sweeps.store.keys import digest
 from sweeps.store.store import Store
 
 SPLITS = ("train", "val", "test", "calibration")
+FACTS_BYTES = 360  # an image's row in a table's facts
+
+
+def survey(data: DataSettings, cache: Path) -> images.Catalogue:
+    options = data.model_dump(include={"group", "per_class", "label", "layout"})
+    return images.survey(data.source, cache, **options)
 
 
 class SweepData:
-    """Splits wait for decoding, which finds the duplicates and the broken files."""
+    """Splits wait for decoding, which finds the copies and the broken files."""
 
     def __init__(self, spec: Spec, store: Store, cache: Path) -> None:
         self._spec, self._store = spec, store
-        data = spec.data
-        self.catalogue = images.survey(
-            data.source, cache, group=data.group, per_class=data.per_class
-        )
-        sides = {size: data.resize or size for size in data.sizes}
-        self.tables = {
-            size: ShardsStage(data=self.catalogue.digest, side=side, title=f"images at {side} px")
-            for size, side in sides.items()
-        }
+        self.catalogue = survey(spec.data, cache)
+        self._tables: dict[int, ShardsStage] = {}  # by side
+        self.tables = {size: self.table(size) for size in spec.data.sizes}
         self._layouts: dict[int, tuple[Ids, Ids]] = {}
-        self._contents: dict[str, str] = {}
+        self._named: dict[str, tuple[str, int | None, int | None]] = {}
+        self._contents: dict[str, tuple[Ids, str]] = {}  # by a part's name
+        self._seen, self._foreign = images.Seen(), list[str]()
+        self._drawn: Partition | None = None
+
+    def table(self, size: int) -> ShardsStage:
+        """The shards for a network input of any size."""
+        data = self._spec.data
+        if (side := data.side(size)) not in self._tables:
+            self._tables[side] = ShardsStage(
+                data=self.catalogue.digest,
+                side=side,
+                fit=data.fitting,
+                bits=data.bits,
+                title=f"images at {side} px",
+            )
+        return self._tables[side]
+
+    def start_from(self, weights: Mapping[str, images.Seen | None]) -> None:
+        """Takes what each set of starting weights has seen, by name; None where that is unknown."""
+        self._foreign = [name for name, seen in weights.items() if not seen]
+        known = images.Seen()
+        for seen in filter(None, weights.values()):
+            known |= seen
+        if known != self._seen:
+            self._seen, self._drawn, self._contents = known, None, {}
 
     @property
     def decoded(self) -> ShardsStage | None:
-        return next((table for table in self.tables.values() if self._store.find(table)), None)
+        return next((table for table in self._tables.values() if self._store.find(table)), None)
 
     @property
     def split(self) -> bool:
         """Whether the splits have been drawn, with no fault found in the images."""
-        return "_ids" in vars(self)
+        return bool(self._contents)
+
+    @cached_property
+    def native_side(self) -> float:
+        """The median side of a square with an image's area. It needs the images decoded."""
+        sound = self._index[self._index["error"] == ""]
+        return float(np.sqrt(sound["width"] * sound["height"]).median())
+
+    def units(self) -> Ids:
+        """For each image, the first of its group or its set of copies."""
+        return self._partition.pool.units
 
     def layout(self, side: int) -> tuple[Ids, Ids]:
         if side not in self._layouts:
             self._layouts[side] = lay_out(self.catalogue.entries["split"], side * side * 3)
         return self._layouts[side]
 
-    def part(self, size: int, split: str, repeat: int | None = None) -> Part:
-        """A split of one repeat; or, for no repeat, that split's images in any of them."""
-        table, name = self.tables[size], _name(split, repeat)
-        content = self._content(name) if self.decoded else f"{table.data} {name}"
-        return Part(content=content, side=table.side, name=name, table=table)
+    def part(
+        self, size: int, split: str, repeat: int | None = None, fold: int | None = None
+    ) -> Part:
+        """A split of one repeat; or, for no repeat, that split's images in any of them.
+
+        A fold has the first repeat's splits without its own images, which are `held_out`.
+        """
+        name = split if repeat is None else f"{split} {repeat}"
+        name = name if fold is None else f"{split} fold {fold}"
+        self._named[name] = (split, repeat, fold)
+        table, decoded = self.table(size), self.decoded
+        return Part(
+            content=self._content(name)[1] if decoded else f"{table.data} {name}",
+            side=table.side,
+            fit=table.fit,
+            bits=self._bits if decoded else None,
+            name=name,
+            table=table,
+        )
 
     def count(self, part: Part) -> int:
-        return len(self._ids[part.name]) if self.decoded else len(self.catalogue.entries)
+        return len(self._content(part.name)[0] if self.decoded else self.catalogue.entries)
 
     def rows(self, part: Part) -> Rows:
-        ids, (shard, offset) = self._ids[part.name], self.layout(part.side)
+        ids, (shard, offset) = self._content(part.name)[0], self.layout(part.side)
         return Rows(ids=ids, labels=self._labels[ids], shard=shard[ids], offset=offset[ids])
 
     def ids_digest(self, *parts: Part) -> str:
-        return digest([_sha(self._ids[part.name]) for part in parts] if self.decoded else None)
+        return digest([_sha(self._content(p.name)[0]) for p in parts] if self.decoded else None)
+
+    def disk_bytes(self, sizes: Iterable[int]) -> int:
+        """What the shards of these sizes will add to the store."""
+        sides = {table.side for table in map(self.table, sizes) if not self._store.find(table)}
+        return len(self.catalogue.entries) * sum(3 * side**2 + FACTS_BYTES for side in sides)
+
+    def describe(self) -> list[str]:
+        """What was understood: images, classes, splits, and then what was set aside or found."""
+        classes, entries = self.catalogue.classes, self.catalogue.entries
+        if self.decoded:
+            counts, notes = self._counts, self._notes
+            splits = [f"Splits: {self._partition.repeats[0].describe()}"]
+        else:
+            counts = np.bincount(self._labels, minlength=len(classes))
+            splits, notes = [], self.catalogue.notes
+            with suppress(InputError):  # decoding may show a better cause, such as broken files
+                index = entries.assign(pixel_digest=entries["file_digest"], error="")
+                index = images.with_pictures(index, self._spec.data.copies)
+                splits = [f"Splits, roughly: {draw(self._spec, index, classes, 0).describe()}"]
+        sizes = some((f"{name} {n:,}" for name, n in zip(classes, counts, strict=True)), 12)
+        opening = f"{counts.sum():,} images in {len(classes):,} classes: {sizes}"
+        return [opening, *splits, *(f"- {note}" for note in notes)]
 
     def record(self) -> records.DataRecord:
         assert self.decoded
-        usable = self._labels[self._ids["all"]]
+        first, units = self._partition.repeats[0], self.units()
         return records.DataRecord(
             source=self._spec.data.source,
             digest=self.catalogue.digest,
             uri=self._store.uri_of(self.decoded),
             classes=self.catalogue.classes,
-            counts=np.bincount(usable, minlength=len(self.catalogue.classes)).tolist(),
-            splits={split: len(getattr(self._splits[0], split)) for split in SPLITS},
+            counts=self._counts.tolist(),
+            splits={split: len(getattr(first, split)) for split in SPLITS},
             resplit=self._spec.data.resplit,
-            val_redrawn=self._splits[0].val_redrawn,
-            notes=[*self.catalogue.notes, *self._findings.notes],
+            val_redrawn=first.val_redrawn,
+            notes=self._notes,
             skipped=self._findings.skipped,
+            names=self.catalogue.entries["name"].tolist(),
+            units=[] if (units == np.arange(len(units))).all() else units.tolist(),
         )
+
+    @property
+    def _notes(self) -> list[str]:
+        notes = [*self.catalogue.notes, *self._findings.notes, *self._partition.notes]
+        if self._foreign:
+            notes.append(
+                f"ace-ray cannot know which images trained the weights of {some(self._foreign)}. "
+                "If some of these did, the scores are too high."
+            )
+        return notes
+
+    @property
+    def _counts(self) -> np.ndarray:
+        usable = self._labels[self._partition.ids("all", None, None)]
+        return np.bincount(usable, minlength=len(self.catalogue.classes))
 
     @cached_property
     def _index(self) -> pd.DataFrame:
         assert self.decoded
-        facts = pd.read_parquet(io.BytesIO(self._store.read(self.decoded, FACTS_FILE)))
-        return self.catalogue.entries[["name", "label", "split", "group"]].join(facts)
+        known = self.catalogue.entries[["name", "label", "split", "group"]]
+        index = known.join(self.decoded.facts(self._store))
+        return images.with_pictures(index, self._spec.data.copies)
+
+    @cached_property
+    def _bits(self) -> int | None:
+        found = images.bits_of(self._index)
+        return found and (self._spec.data.bits or found)
 
     @cached_property
     def _findings(self) -> images.ImageFindings:
         skip = self._spec.data.skip_broken
-        return images.check(self._index, self.catalogue.classes, skip_broken=skip)
+        return images.check(self._index, self.catalogue.classes, skip_broken=skip, bits=self._bits)
 
-    @cached_property
-    def _splits(self) -> list[images.Splits]:
+    @property
+    def _partition(self) -> Partition:
         assert self._findings  # a broken image is reported before any class is called too small
-        data = self._spec.data
-        return [
-            images.make_splits(
-                self._index,
-                self.catalogue.classes,
-                shares=data.split.model_dump() if data.split else None,
-                repeat=repeat,
-                resplit=data.resplit,
-                seed=self._spec.seed,
-            )
-            for repeat in range(self._spec.repeats)
-        ]
-
-    @cached_property
-    def _ids(self) -> dict[str, Ids]:
-        ids = {"all": np.flatnonzero(self._index["error"] == "")}
-        for split in SPLITS:
-            each = [getattr(splits, split) for splits in self._splits]
-            ids |= {_name(split, repeat): rows for repeat, rows in enumerate(each)}
-        ids["train"] = np.unique(np.concatenate([splits.train for splits in self._splits]))
-        return ids
+        self._drawn = self._drawn or Partition(
+            spec=self._spec, index=self._index, classes=self.catalogue.classes, seen=self._seen
+        )
+        return self._drawn
 
     @cached_property
     def _labels(self) -> Ids:
@@ -126,15 +208,12 @@ class SweepData:
     def _pixels(self) -> np.ndarray:
         return self._index["pixel_digest"].to_numpy().astype(bytes)
 
-    def _content(self, name: str) -> str:
+    def _content(self, name: str) -> tuple[Ids, str]:
         if name not in self._contents:
-            ids = self._ids[name]
-            self._contents[name] = digest([_sha(self._pixels[ids]), _sha(self._labels[ids])])
+            assert self._partition.repeats  # images that cannot be split make no part
+            ids = self._partition.ids(*self._named[name])
+            self._contents[name] = ids, digest([_sha(self._pixels[ids]), _sha(self._labels[ids])])
         return self._contents[name]
-
-
-def _name(split: str, repeat: int | None) -> str:
-    return split if repeat is None else f"{split} {repeat}"
 
 
 def _sha(array: np.ndarray) -> str:

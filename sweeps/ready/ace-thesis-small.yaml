@@ -5,6 +5,8 @@ data:
   size: 224
   resize: 256
   per_class: 200
+  fit: crop
+  copies: exact  # the official test set is kept whole
 repeats: 1
 models: [{name: vgg16, pretrained: true}]
 train:

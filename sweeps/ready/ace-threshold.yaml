@@ -4,6 +4,8 @@ data:
   source: imagenet50:???    # your ILSVRC copy; or replace this with your own images
   size: 224
   resize: 256
+  fit: crop
+  copies: exact  # the official test set is kept whole
 repeats: 1
 models: [{name: vgg16, pretrained: true}]
 train:

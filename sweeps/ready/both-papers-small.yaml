@@ -5,6 +5,7 @@ data:
   size: 32
   per_class: 200
   split: {train: 0.7, val: 0.1, test: 0.15, calibration: 0.05}
+  fit: crop
 repeats: 2
 models:
   - fibernet

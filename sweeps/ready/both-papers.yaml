@@ -4,6 +4,7 @@ data:
   source: cifar10           # or your own images
   size: 32
   split: {train: 0.7, val: 0.1, test: 0.15, calibration: 0.05}
+  fit: crop
 repeats: 10
 models:
   - fibernet

@@ -6,6 +6,7 @@ data:
   per_class: 200
   split: {train: 0.7, val: 0.15, test: 0.15}
   resplit: true
+  fit: crop
 repeats: 5
 models:
   - fibernet

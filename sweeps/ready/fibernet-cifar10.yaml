@@ -5,6 +5,7 @@ data:
   size: 32
   split: {train: 0.7, val: 0.15, test: 0.15}
   resplit: true
+  fit: crop
 repeats: 10
 models:
   - fibernet

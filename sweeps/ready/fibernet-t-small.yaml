@@ -6,6 +6,7 @@ data:
   per_class: 200
   split: {train: 0.7, val: 0.15, test: 0.15}
   resplit: true
+  fit: crop
 repeats: 3
 models: [{name: fibernet, t: [2, 3, 4, 5, 6, 7, 8, 9, 10]}]
 train: {epochs: 5, batch_size: 64, optimizer: adam, lr: 1e-4}

@@ -12,6 +12,7 @@ import yaml
 
 from ace_ray import images
 from models import user_code
+from sweeps.planning.data import survey
 from sweeps.planning.variants import sha256, weights_files
 from sweeps.remote.head import Head
 from sweeps.spec.loading import to_yaml
@@ -27,8 +28,7 @@ def is_on_this_disk(source: str) -> bool:
 
 def upload_images(spec: Spec, head: Head, cache: Path, say: Callable[[str], None]) -> str:
     """Copies the images into the cluster's store, and returns their source there."""
-    data = spec.data
-    catalogue = images.survey(data.source, cache, group=data.group, per_class=data.per_class)
+    catalogue = survey(spec.data, cache)
     name = f"{UPLOADS}/images-{digest([catalogue.digest, catalogue.entries['name'].tolist()])}"
     base, mark, query = head.file.settings.store.partition("?")
     source = f"{base.rstrip('/')}/{name}{mark}{query}"

@@ -9,7 +9,8 @@ from pydantic import (
     model_validator,
 )
 
-from sweeps.spec.fields import Many, Section, Share, anchored
+from ace_ray.image_settings import Copies, Fit, SplitBy
+from sweeps.spec.fields import Many, Section, Share, Word, anchored
 
 BUILT_IN_SIZES = {"digits": 32, "cifar10": 32, "imagenet50": 224}
 USUAL_SIZE = 64
@@ -48,7 +49,27 @@ class DataSettings(Section):
     resize: Side | None = Field(
         default=None, description="The side stored, from which `size` is cropped."
     )
+    fit: Word[Fit] | None = Field(
+        default=None, description="Stretch the whole image, the default, or crop its centre."
+    )
+    bits: Annotated[int, Field(ge=8, le=16)] | None = Field(
+        default=None, description="The depth of the values in 16-bit files. Found if not given."
+    )
+    label: str | None = Field(
+        default=None, description="The column of a table that holds the labels."
+    )
+    layout: str | None = Field(
+        default=None,
+        description="What each level of folders means, such as split/any/class, or the label "
+        "file to read.",
+    )
     split: SplitShares | None = None
+    split_by: Word[SplitBy] = Field(
+        default="content", description="What draws test: each picture, or the files' order."
+    )
+    copies: Word[Copies] = Field(
+        default="similar", description="Which images count as one picture, and stay together."
+    )
     resplit: bool = Field(default=False, description="Redraw the test images in each repeat.")
     group: str | None = Field(
         default=None, description="A column, or a regular expression on the path."
@@ -72,7 +93,23 @@ class DataSettings(Section):
     def _croppable(self) -> Self:
         if self.resize and self.resize < max(self.sizes):
             raise ValueError(f"resize ({self.resize}) must be at least size ({max(self.sizes)})")
+        if self.fit == "whole" and self._has_margin:
+            raise ValueError(f"resize ({self.resize}) asks for a crop, but fit is whole: drop one")
         return self
+
+    @property
+    def fitting(self) -> Fit:
+        return self.fit or ("crop" if self._has_margin else "whole")
+
+    @property
+    def _has_margin(self) -> bool:
+        return (self.resize or 0) > min(self.sizes)
+
+    def side(self, size: int) -> int:
+        """What is stored for an input of `size`. A model's own size gets a margin in proportion."""
+        if not self.resize:
+            return size
+        return self.resize if size in self.sizes else round(size * self.resize / max(self.sizes))
 
     @property
     def sizes(self) -> list[int]:

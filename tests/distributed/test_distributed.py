@@ -5,17 +5,19 @@ import random
 from functools import partial
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 import torch
+from PIL import Image
 from torch import nn
 
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
 import ray
 
-from ace_ray import pruning
+from ace_ray import images, pruning
 from ace_ray.distributed.aggregator import Aggregator, Scattered, start_aggregator
-from ace_ray.distributed.datasets import Streamed
-from ace_ray.shards import to_parquet
+from ace_ray.distributed.datasets import ShardWriter, Streamed, decode_shards
+from ace_ray.shards import to_array, to_parquet
 from sweeps.execution.ray.session import session
 
 
@@ -94,3 +96,26 @@ def test_a_task_that_holds_the_only_cpu_streams_four_times_the_object_store(aggr
     assert ray.get(read.remote(streamed, order), timeout=300) == [
         ((16, 1 << 20), n, n) for n in order
     ]
+
+
+def test_one_pass_writes_every_side_on_the_scale_of_the_whole_set(aggregator, tmp_path):
+    for number in range(8):
+        (folder := tmp_path / "photos" / "ab"[number // 4]).mkdir(parents=True, exist_ok=True)
+        level = 4000 if number == 7 else 16 * number + 16  # all others would pass for 8-bit
+        Image.fromarray(np.full((5, 9), level, dtype=np.uint16)).save(folder / f"{number}.png")
+    entries = images.survey(str(tmp_path / "photos"), tmp_path / "home" / "cache").entries
+    layouts = {2: np.arange(8) % 2, 4: np.arange(8) % 4}
+
+    def write(side, number, data):
+        return (tmp_path / f"{side}-{number}").write_bytes(data)
+
+    writers = {s: ShardWriter(shard=shard, write=partial(write, s)) for s, shard in layouts.items()}
+    facts, receipts = decode_shards(entries, writers, fit="whole", bits=None, on_this_node=True)
+    assert facts.equals(images.decode_entries(entries, []).facts)
+    levels = np.array([1, 2, 3, 4, 5, 6, 7, 250])
+    for side, shard in layouts.items():
+        assert set(receipts[side]) == set(shard)
+        for number, size in receipts[side].items():
+            path = tmp_path / f"{side}-{number}"
+            pixels = to_array(pq.read_table(path), (side, side, 3), "uint8")
+            assert (levels[shard == number] == pixels.T).all() and size == path.stat().st_size

@@ -17,7 +17,7 @@ def test_it_shows_what_was_understood(write, tmp_path, capsys):
     assert "40 images in 2 classes" in shown
     assert "0 [bold]red 20 1 azul é 20" in shown
     assert "10 x 10 to 29 x 10" in shown
-    assert "train 28, val 4, test 6, calibration 2" in shown
+    assert "train 31, val 4, test 3, calibration 2" in shown
     sheet = np.array(Image.open(tmp_path / "runs" / "contact-sheet-photos.png"))
     assert sheet[[60, 160], 40].tolist() == [[255, 0, 0], [0, 0, 255]]
 

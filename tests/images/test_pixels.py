@@ -85,7 +85,7 @@ def test_exif_rotation(kind, orientation, stored):
     exif = Image.Exif()
     exif[0x0112] = orientation
     data = encoded(stored(RGB[:8]).copy(), kind, exif=exif, lossless=True)
-    np.testing.assert_array_equal(images.decode(data, 8), RGB[:8, 2:10])
+    np.testing.assert_array_equal(images.decode(data, (8, 12)), RGB[:8])
 
 
 def test_damaged_exif_does_not_cost_the_picture():
@@ -95,7 +95,83 @@ def test_damaged_exif_does_not_cost_the_picture():
 def test_shrinking_is_antialiased_and_centred():
     stripes = np.zeros((90, 270), dtype=np.uint8)
     stripes[:, 60:210:2] = 255
-    np.testing.assert_allclose(images.decode(encoded(stripes), 10), 127, atol=4)
+    np.testing.assert_allclose(images.decode(encoded(stripes), 10, fit="crop"), 127, atol=4)
+
+
+def test_by_default_nothing_is_cut():
+    frame = np.zeros((20, 80), dtype=np.uint8)
+    frame[:, :8] = frame[:, -8:] = 255
+    whole = images.decode(encoded(frame), 20)[..., 0]
+    assert (whole[:, [0, -1]] == 255).all() and not whole[:, 4:-4].any()
+    assert not images.decode(encoded(frame), 20, fit="crop").any()
+    np.testing.assert_array_equal(images.decode(encoded(RGB), (4, 12), fit="crop"), RGB[4:8])
+
+
+def test_a_side_does_not_depend_on_the_others(clean):
+    together = images.decode_entries(clean.entries, [3, 5, 16])
+    for side, pixels in together.squares.items():
+        alone = images.decode_entries(clean.entries, side)
+        np.testing.assert_array_equal(alone.pixels, pixels)
+        assert alone.facts.equals(together.facts)
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+def test_a_set_of_any_depth_keeps_256_levels_on_one_scale(bits, write, survey):
+    levels = np.arange(256, dtype=np.uint16).reshape(16, 16)
+    dark, ramp = levels // 16, levels << (bits - 8)
+    files = {
+        "a/0.png": encoded(dark << (bits - 8)),  # Before the image that shows the depth.
+        "a/1.tif": encoded(ramp, "TIFF"),
+        "b/2.png": encoded(levels.astype(np.uint8)),
+        "b/3.png": encoded(ramp * 0),
+    }
+    decoded = images.decode_entries(survey(write(files)).entries, 16)
+    assert images.bits_of(decoded.facts) == bits
+    np.testing.assert_array_equal(decoded.pixels[..., 0], [dark, levels, levels, levels * 0])
+    np.testing.assert_array_equal(images.decode(files["a/0.png"], 16, bits=bits)[..., 0], dark)
+
+
+def test_values_beyond_the_scale_are_clipped_unless_most_are():
+    glint = encoded(np.uint16([[16, 32], [48, 5000]]))
+    assert images.decode(glint, 2, bits=12)[..., 0].tolist() == [[1, 2], [3, 255]]
+    with pytest.raises(InputError, match="more than 12 bits"):
+        images.decode(encoded(GREY.astype(np.uint16) * 257), 2, bits=12)
+
+
+def deep_png(values):
+    """Pillow writes no 16-bit colour."""
+    height, width, channels = values.shape
+    chunks = [
+        b"IHDR" + struct.pack(">IIBB3x", width, height, 16, {2: 4, 3: 2, 4: 6}[channels]),
+        b"IDAT" + zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in values)),
+        b"IEND",
+    ]
+    framed = (struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)
+    return encoded(RGB)[:8] + b"".join(framed)
+
+
+def deep_tiff(values, order, deflate):
+    body = values.astype(f"{order}u2").tobytes()
+    body = zlib.compress(body) if deflate else body
+    tags = {256: 12, 257: 12, 258: 16, 259: 8 if deflate else 1, 262: 2, 273: 122, 277: 3}
+    tags |= {278: 12, 279: len(body)}
+    entries = b"".join(struct.pack(f"{order}HHIH2x", tag, 3, 1, v) for tag, v in tags.items())
+    header = (b"II" if order == "<" else b"MM") + struct.pack(f"{order}HIH", 42, 8, len(tags))
+    return header + entries + bytes(4) + body
+
+
+def test_deep_colour_keeps_its_low_bytes():
+    deep, opaque = RGB.astype(np.uint16) << 4, np.full((12, 12), 65535)
+    for data in [
+        deep_png(deep),
+        deep_png(np.dstack([deep, opaque])),
+        b"P6 12 12 65535\n" + deep.astype(">u2").tobytes(),
+        *(deep_tiff(deep, order, deflate) for order in "<>" for deflate in (False, True)),
+    ]:
+        np.testing.assert_array_equal(images.decode(data, 12, bits=12), RGB)
+    grey = images.decode(deep_png(np.dstack([deep[..., 0], opaque])), 12, bits=12)
+    np.testing.assert_array_equal(grey, np.dstack([GREY] * 3))
+    assert (images.decode(deep_png(np.dstack([deep, opaque * 0])), 12, bits=12) == 255).all()
 
 
 def png_claiming(width, height):

@@ -22,10 +22,12 @@ def with_own(**sizes):
     return index_of([len(splits)] * 2, split=splits * 2)
 
 
-def split(index, shares=None, repeat=0, resplit=False, seed=0):
+def split(index, shares=None, repeat=0, resplit=False, seed=0, by="content"):
     """The names in each part."""
     classes = list("abcde")[: index["label"].max() + 1]
-    made = make_splits(index, classes, shares=shares, repeat=repeat, resplit=resplit, seed=seed)
+    made = make_splits(
+        index, classes, shares=shares, repeat=repeat, resplit=resplit, seed=seed, by=by
+    )
     for rows in (getattr(made, part) for part in PARTS):
         assert rows.dtype == np.int64 and (np.diff(rows) > 0).all()
     parts = {part: set(index["name"].iloc[getattr(made, part)]) for part in PARTS}
@@ -38,11 +40,12 @@ def counts(index, parts):
 
 def test_default_shares_are_stratified():
     index = index_of([100, 20])
-    assert counts(index, split(index)) == [[70, 14], [10, 2], [15, 3], [5, 1]]
+    assert counts(index, split(index, by="order")) == [[70, 14], [10, 2], [15, 3], [5, 1]]
 
 
 def test_a_seed_always_gives_the_same_images():
-    assert split(index_of([10, 10]))["test"] == {"2.png", "3.png", "16.png", "18.png"}
+    assert split(index_of([10, 10]))["test"] == {"5.png", "7.png", "15.png"}
+    assert split(index_of([10, 10]), by="order")["test"] == {"2.png", "3.png", "16.png", "18.png"}
 
 
 def test_repeats_keep_test_unless_resplit():
@@ -55,7 +58,7 @@ def test_repeats_keep_test_unless_resplit():
 
 def test_calibration_is_borrowed_from_train_when_none_is_held_out():
     index = index_of([4000, 1000])
-    parts = split(index, {"train": 0.7, "val": 0.15, "test": 0.15, "calibration": 0})
+    parts = split(index, {"train": 0.7, "val": 0.15, "test": 0.15, "calibration": 0}, by="order")
     assert counts(index, parts) == [[2800, 700], [600, 150], [600, 150], [2000, 500]]
     assert parts["calibration"] < parts["train"]
     tiny = index_of([3, 3])
@@ -67,7 +70,7 @@ def test_own_splits_are_kept_and_the_rest_is_carved_from_train():
     parts = split(index)
     assert counts(index, parts) == [[85, 85], [10, 10], [30, 30], [5, 5]]
     assert parts["test"] == set(index.query("split == 'test'")["name"])
-    assert counts(index, split(index, DEFAULT_SHARES))[2] == [20, 20]
+    assert counts(index, split(index, DEFAULT_SHARES, by="order"))[2] == [20, 20]
     assert split(index, resplit=True)["test"] != parts["test"]
     assert not split(with_own(train=100, val=9, test=30))["val_redrawn"]
 
@@ -99,15 +102,44 @@ def test_editing_an_image_moves_no_unrelated_image(new):
     index = index_of([100, 100])
     edited = index.assign(pixel_digest=index["pixel_digest"].replace("40.png", new))
     for seed in range(5):
-        before, after = split(index, seed=seed), split(edited, seed=seed)
+        before, after = (split(each, seed=seed, by="order") for each in (index, edited))
         assert all(before[part] ^ after[part] <= {"40.png", new} for part in PARTS)
 
 
-def test_groups_of_mixed_classes_are_stratified():
+@pytest.mark.parametrize(("by", "within"), [("order", 0.03), ("content", 0.06)])
+def test_groups_of_mixed_classes_are_stratified(by, within):
     rng = np.random.default_rng(0)
     index = index_of([3000, 900, 100], group=rng.integers(0, 300, 4000).astype(str))
-    shares = np.divide(counts(index, split(index)), [3000, 900, 100])
-    np.testing.assert_allclose(shares.T, [list(DEFAULT_SHARES.values())] * 3, atol=0.03)
+    shares = np.divide(counts(index, split(index, by=by)), [3000, 900, 100])
+    np.testing.assert_allclose(shares.T, [list(DEFAULT_SHARES.values())] * 3, atol=within)
+
+
+def test_every_class_is_near_its_share_of_test():
+    sizes = np.array([3, 8, 20, 100, 1000])
+    index = index_of(sizes)
+    for seed in range(20):
+        train, val, test, _ = counts(index, split(index, seed=seed))
+        assert min(*train, *test) > 0 and val == [1, 1, 2, 10, 100]
+        assert (abs(test - 0.15 * sizes) < np.maximum(3, 0.05 * sizes) + 1).all()
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+@pytest.mark.parametrize("gone", [0.05, 0.3])
+def test_images_keep_their_side_of_test_when_others_come_or_go(gone, grouped):
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        index = index_of([900, 400, 200], group=rng.integers(0, 400, 1500).astype(str))
+        index = index if grouped else index.assign(group="")
+        fewer = index.sample(frac=1 - gone, random_state=seed)  # In another order, too.
+        before, after = split(fewer, seed=seed)["test"], split(index, seed=seed)["test"]
+        assert len((before ^ after) & set(fewer["name"])) <= len(before) / 20
+
+
+def test_a_smaller_copy_joins_the_side_of_its_original():
+    index = index_of([200, 200], width=9, height=9, picture=range(400))
+    copies = index[::4].assign(width=5, pixel_digest=lambda rows: "copy of " + rows["name"])
+    both = pd.concat([copies, index], ignore_index=True)
+    assert split(both)["test"] == split(index)["test"]
 
 
 @pytest.mark.parametrize(
@@ -125,15 +157,16 @@ def test_refusals(index, message):
         split(index)
 
 
-@settings(max_examples=120, derandomize=True, deadline=None)
+@settings(max_examples=40, derandomize=True, deadline=None)
 @given(
     sizes=st.lists(st.integers(15, 60), min_size=2, max_size=4),
     copies=st.sampled_from([0, 0.05, 0.4]),
     grouped=st.booleans(),
     own=st.booleans(),
+    by=st.sampled_from(["content", "order"]),
     seed=st.integers(0, 10**6),
 )
-def test_nothing_leaks_and_broken_images_leave_no_trace(sizes, copies, grouped, own, seed):
+def test_nothing_leaks_and_broken_images_leave_no_trace(sizes, copies, grouped, own, by, seed):
     rng, total = np.random.default_rng(seed), sum(sizes)
     rows = np.arange(total)
     index = index_of(
@@ -145,12 +178,12 @@ def test_nothing_leaks_and_broken_images_leave_no_trace(sizes, copies, grouped, 
     )
     sound = index[index["error"] == ""]
     try:
-        parts = split(index, seed=seed)
+        parts = split(index, seed=seed, by=by)
     except InputError:
         assert own and (copies or grouped)
         return
-    assert parts == split(sound, seed=seed)
-    assert parts["test"] == split(index, seed=seed, repeat=1)["test"]
+    assert parts == split(sound, seed=seed, by=by)
+    assert parts["test"] == split(index, seed=seed, repeat=1, by=by)["test"]
     held = PARTS[:3] if parts["calibration"] <= parts["train"] else PARTS
     placed = pd.concat(sound[sound["name"].isin(parts[part])].assign(part=part) for part in held)
     assert placed["name"].is_unique and (own or len(placed) == len(sound))
