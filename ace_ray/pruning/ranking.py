@@ -2,11 +2,13 @@
 
 import json
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ace_ray.pruning.graph.units import UnitMap
+if TYPE_CHECKING:  # it imports torch, which merging statistics does without
+    from ace_ray.pruning.graph.units import UnitMap
 
 Scores = NDArray[np.float64]
 _HEADER = "/header"
@@ -41,7 +43,7 @@ class Ranking:
         header = json.loads(arrays[_HEADER].tobytes())
         return cls(scores={name: arrays[name] for name in header.pop("order")}, **header)
 
-    def by_unit(self, unit_map: UnitMap) -> Scores:
+    def by_unit(self, unit_map: "UnitMap") -> Scores:
         scores = np.full(unit_map.count, np.inf)
         for name, values in self.scores.items():
             scores[unit_map.outputs[name]] = values

@@ -33,6 +33,7 @@ class ScoreFacts(BaseModel):
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ScoreStage(Stage[ScoreFacts]):
     KIND, RESULT, SCATTERS = "score", ScoreFacts, True
+    VERSION = 2
 
     model: ModelStage
     criterion: Code

@@ -25,7 +25,7 @@ DAMPING = 0.01
 """The same for G, so that no output counts for nothing."""
 TAP_DAMPING = 0.5
 """The same for a pooled block's taps: what the others cannot stand in for is less smooth."""
-BACKWARD_WORK, FEWEST_BACKWARD = 2**37, 64
+BACKWARD_WORK, FEWEST_BACKWARD = 2**38, 64
 """Gradients are taken on as many images as these multiply-adds pay for, and at least so many."""
 
 

@@ -28,10 +28,11 @@ def peer_scores(
     import torch_pruning
 
     chosen = np.concatenate([group.units for group in groups])
+    parameters = dict(model.named_parameters())  # a frozen BatchNorm's weight is none
     slices = {
         (key.removesuffix(".weight"), axis): ids
         for (key, axis), ids in unit_map.slices.items()
-        if key.endswith(".weight") and np.isin(ids, chosen).any()
+        if key.endswith(".weight") and key in parameters and np.isin(ids, chosen).any()
     }
     names = list(dict.fromkeys(name for name, _ in slices))
     gradients = gather(_Gradients(layers=names)) if criterion == "taylor" else {}

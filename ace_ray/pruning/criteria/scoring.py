@@ -15,12 +15,13 @@ from ace_ray.pruning.criteria.ace import ace_scores
 from ace_ray.pruning.criteria.ace_do import effect_scores
 from ace_ray.pruning.criteria.peers import IMPORTANCES, peer_scores
 from ace_ray.pruning.graph.coupling import Coupling, Group, couple
+from ace_ray.pruning.graph.folding import Replica
 from ace_ray.pruning.graph.targets import Layers, choose, targets_of
 from ace_ray.pruning.names import CRITERIA
 from ace_ray.pruning.ranking import Ranking, Scores
 from ace_ray.pruning.statistics import Collector, Gather, Statistics
 from ace_ray.running import NO_IMAGES, Batches, evaluating
-from ace_ray.unwrapping import copy_of, plain
+from ace_ray.unwrapping import copy_of
 from ace_ray.wording import suggestion
 
 Criterion = str | Callable[[Any], Any]
@@ -72,7 +73,7 @@ def rank_coupled(
     prunable = targets_of(coupling, groups, layers).prunable
 
     def gather_some(collector: Collector) -> Statistics:
-        if not (statistics := gather(partial(_on_plain, collector))):
+        if not (statistics := gather(partial(_on_replica, coupling.replica, collector))):
             raise InputError(NO_IMAGES)
         return statistics
 
@@ -104,9 +105,11 @@ def rank_coupled(
     )
 
 
-def _on_plain(collector: Collector, model: nn.Module, batches: Batches) -> Statistics:
-    """A collector knows layers by their names in the plain model."""
-    return collector(plain(model), batches)
+def _on_replica(
+    replica: Replica, collector: Collector, model: nn.Module, batches: Batches
+) -> Statistics:
+    """A collector knows layers as they are in the traced copy of the model."""
+    return collector(replica(model), batches)
 
 
 def magnitude(layer: nn.Conv2d | nn.Linear) -> Tensor:
