@@ -1,6 +1,7 @@
 """Numbers as a reader wants them."""
 
 import math
+from collections.abc import Iterable
 
 UNKNOWN = "\N{EN DASH}"
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")  # what a spreadsheet would run
@@ -41,7 +42,7 @@ def quantity(value: float, unit: str = "") -> str:
 
 
 def cost(kind: str, value: float) -> str:
-    if math.isnan(value):
+    if not math.isfinite(value):
         return UNKNOWN
     if kind == "latency":
         return f"{digits(value)} ms"
@@ -56,5 +57,13 @@ def p_value(p: float) -> str:
     return f"{p:.3f}" if p >= 0.001 else f"{p:.0e}" if p > 1e-50 else "<1e-50"
 
 
+def listed(items: Iterable[object], most: int = 30) -> str:
+    """Such as "a, b and 3 more", each item once."""
+    words = [*dict.fromkeys(map(str, items))]
+    if len(words) > most + 1:
+        words[most:] = [f"{len(words) - most} more"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
 def plural(count: float, noun: str) -> str:
-    return f"{count:,g} {noun}{'' if count == 1 else 's'}"
+    return f"{count:,.10g} {noun}{'' if count == 1 else 's'}"

@@ -8,6 +8,15 @@ from analysis.records import Outcome, Predictions
 TOP = (1, 2, 3, 4, 5)
 
 
+def joined(folds: list[Predictions]) -> Predictions | None:
+    """As one, in the order of their images; None if there are none."""
+    if not folds:
+        return None
+    order = np.argsort(np.concatenate([fold.rows for fold in folds]))
+    names = [name for name in vars(folds[0]) if all(vars(f)[name] is not None for f in folds)]
+    return Predictions(**{n: np.concatenate([vars(f)[n] for f in folds])[order] for n in names})
+
+
 def hits(predictions: Predictions, k: int = 1) -> NDArray[np.bool_]:
     """Whether each image's label is among the `k` likeliest classes: (images,)."""
     found = np.zeros(len(predictions.labels), dtype=bool)

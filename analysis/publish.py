@@ -6,8 +6,11 @@ that is run again gets its stored summary.
 
 import hashlib
 import json
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, replace
 from pathlib import Path
+
+from pydantic import TypeAdapter
 
 from analysis.decision.candidates import gather
 from analysis.errors import AnalysisError
@@ -27,16 +30,23 @@ def write_report(
     latencies: Cells | None = None,
     goal: Goal | None = None,
     export_hint: str = "",
+    thumbnails: Callable[[list[int]], Mapping[int, bytes]] | None = None,
 ) -> Summary:
     """Write results.csv, report.html, figures/ and tables/ into `folder`.
 
     `latencies` holds the user's own measurements, and `goal` replaces the sweep's.
-    `export_hint` is appended to the export command that is shown.
+    `export_hint` is appended to the export command that is shown. `thumbnails` gives a JPEG for
+    each image id; they are kept in MLflow, for the reports that are written without it.
     """
     report = folder / "report.html"
     fingerprint = _fingerprint(tracker.state(), repr(goal), export_hint)
-    unchanged = latencies is None and tracker.conclusion().get("fingerprint") == fingerprint
-    if unchanged and (stored := _stored(folder, fingerprint)):
+    last = tracker.conclusion()
+    unchanged = latencies is None and last.get("fingerprint") == fingerprint
+    if (
+        unchanged
+        and (last.get("pictured") or not thumbnails)
+        and (stored := _stored(folder, fingerprint))
+    ):
         return replace(stored, report=str(report))
 
     from analysis.decision.findings import Findings
@@ -49,28 +59,36 @@ def write_report(
     if goal is None:
         goal = study.sweep.goal
         if device and goal.cost != "latency":
-            goal = Goal(cost="latency", margin=goal.margin)
+            goal = replace(goal, cost="latency", budget=None)
     field = gather(study)
     folder.mkdir(parents=True, exist_ok=True)
     earlier = _listed(folder).get("files", {})
     write_results(folder / "results.csv", study, device)
     findings = Findings(study.sweep, field, goal, device) if field.ranked else None
     summary = summarise(field, findings, report, export_hint)
-    files = [folder / "results.csv", *write_page(report, study.sweep, field, findings, summary)]
+
+    def pictures(rows: list[int]) -> Mapping[int, bytes]:
+        kept = tracker.thumbnails(study.sweep.data.digest)
+        if thumbnails and (missing := [row for row in rows if row not in kept]):
+            kept = {row: kept[row] for row in rows if row in kept} | dict(thumbnails(missing))
+            tracker.keep_thumbnails(study.sweep.data.digest, kept)
+        return kept
+
+    page = write_page(report, study.sweep, field, findings, summary, pictures)
+    files = [folder / "results.csv", *page]
     sizes = {file.relative_to(folder).as_posix(): file.stat().st_size for file in files}
-    for stale in folder.glob("*/*"):
+    for stale in [*folder.glob("*.*"), *folder.glob("*/*")]:
         if stale.relative_to(folder).as_posix() in earlier.keys() - sizes.keys():
             stale.unlink()
 
     fingerprint = "" if latencies else fingerprint
-    listing = {"fingerprint": fingerprint, "files": sizes, "summary": vars(summary)}
+    listing = {"fingerprint": fingerprint, "files": sizes, "summary": asdict(summary)}
     (folder / STORED).write_text(json.dumps(listing))
     tracker.attach(report)
     tracker.attach(folder / "results.csv")
-    tracker.conclude(
-        {"fingerprint": fingerprint, "run_id": summary.run_id, "headline": summary.headline},
-        " ".join([summary.headline, *summary.details]),
-    )
+    conclusion = {"run_id": summary.run_id, "headline": summary.headline}
+    conclusion |= {"fingerprint": fingerprint, "pictured": "yes" if thumbnails else ""}
+    tracker.conclude(conclusion, " ".join([summary.headline, *summary.details]))
     return summary
 
 
@@ -131,4 +149,4 @@ def _stored(folder: Path, fingerprint: str) -> Summary | None:
         return None
     files = {folder / name: size for name, size in listing["files"].items()}
     intact = all(file.exists() and file.stat().st_size == size for file, size in files.items())
-    return Summary(**listing["summary"]) if intact else None
+    return TypeAdapter(Summary).validate_python(listing["summary"]) if intact else None

@@ -1,13 +1,13 @@
 """A sweep as it is read back from MLflow."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
 from analysis.measures import measures
-from analysis.records import UNPRUNED, Outcome, Run, Sweep, Timing
+from analysis.records import UNPRUNED, Outcome, Run, Scalar, Sweep, Timing
 
 Status = Literal["finished", "diverged", "failed", "missing"]
 IDENTITY = ("model", "repeat", "criterion", "ratio", "budget", "refit", "finetune_epochs")
@@ -55,12 +55,13 @@ class Study:
 def identity(result: Result) -> dict[str, object]:
     """The columns of results.csv that say which run a row is."""
     run = result.run
-    return {**run.axes, **{name: getattr(run, name) for name in IDENTITY}, "ratio": result.ratio}
+    named = {name: getattr(run, name) for name in (*IDENTITY, "int8", "teacher")}
+    return {"size": run.settings.get("size"), **run.axes, **named, "ratio": result.ratio}
 
 
-def label(run: Run, axes: Iterable[str] = ()) -> str:
+def label(run: Run, axes: Mapping[str, Scalar] = {}) -> str:
     """A name such as "vgg16 lr=0.01 ace 90% +refit +5ep", with the chosen axes."""
-    words = [run.model, *(f"{axis}={run.axes[axis]}" for axis in axes)]
+    words = [run.model, *(f"{axis}={value}" for axis, value in axes.items() if value != "")]
     if run.criterion != UNPRUNED:
         words += [run.criterion, run.budget or f"{run.ratio * 100:.10g}%"]
     if run.refit:

@@ -45,6 +45,7 @@ def simulated_study(
     images: int = 400,
     classes: int = 10,
     resplit: bool = False,
+    folded: bool = False,
     seed: int = 0,
 ) -> Study:
     """Earlier models are more accurate, and the first is the slowest but two."""
@@ -61,9 +62,12 @@ def simulated_study(
         wrong = np.minimum(rng.geometric(0.45, len(rows)), classes - 1)
         first = labels[rows] - np.where(right, 0, wrong)
         top = (first[:, None] + np.arange(min(5, classes))) % classes
-        return Predictions(rows=rows, labels=labels[rows], top=top.astype(np.uint16))
+        sure = (1 - 0.5 * np.exp(-np.abs(skill - difficulty[rows]))).astype(np.float32)
+        own = np.where(right, sure, (1 - sure) / 2)
+        top = top.astype(np.uint16)
+        return Predictions(rows=rows, labels=labels[rows], top=top, confidence=sure, own=own)
 
-    results = []
+    results, rest = [], np.setdiff1d(np.arange(len(labels)), splits[0][1])
     for index, model in enumerate(models):
         size = 3e6 * 2.0 ** ((index * 5 + 4) % 7 - 3) * (1 + index / 9)
         cells = variants if pruned_models is None or index < pruned_models else 0
@@ -75,6 +79,7 @@ def simulated_study(
             outcome = Outcome(
                 val=predict(splits[run.repeat][0], skill),
                 test=predict(splits[run.repeat][1], skill),
+                held_out=predict(rest, skill) if folded and not run.repeat else None,
                 train_images=4 * images,
                 params=params,
                 macs=params * 20,
@@ -109,6 +114,7 @@ def simulated_study(
         },
         resplit=resplit,
         val_redrawn=True,
+        names=[f"class {label}/{row}.jpg" for row, label in enumerate(labels)],
     )
     runs = [result.run for result in results]
     sweep = Sweep(name="simulated", spec="name: simulated\n", data=data, goal=Goal(), runs=runs)

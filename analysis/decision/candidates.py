@@ -2,10 +2,11 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from statistics import fmean
 
-from analysis.records import UNPRUNED, Run
+from analysis.decision import names
+from analysis.records import UNPRUNED, Predictions, Run
 from analysis.study import Result, Study, label
 
 
@@ -13,7 +14,8 @@ from analysis.study import Result, Study, label
 class Candidate:
     """One way to make a model, and its repeats."""
 
-    label: str
+    label: str  # in plain words
+    code: str  # for CSV files
     run: Run  # any of its runs, for what they have in common
     results: list[Result]  # by repeat; those of a ranked candidate are all finished
     unranked: str = ""  # why it takes no part in the tests or the recommendation
@@ -21,6 +23,11 @@ class Candidate:
     @property
     def pruned(self) -> bool:
         return self.run.criterion != UNPRUNED
+
+    @property
+    def held_out(self) -> Predictions | None:
+        folded = (result.outcome.held_out for result in self.results if result.outcome)
+        return next(filter(None, folded), None)
 
     @cached_property
     def mean(self) -> dict[str, float]:
@@ -55,9 +62,10 @@ def gather(study: Study) -> Field:
     groups: dict[tuple, list[Result]] = defaultdict(list)
     for result in sorted(study.results, key=lambda result: result.run.repeat):
         run = result.run
-        groups[label(run), repr(sorted(run.axes.items())), run.ranked].append(result)
+        groups[label(run), repr(sorted(names.traits(run).items())), run.ranked].append(result)
     members = list(groups.values())
-    labels = _labels([results[0].run for results in members])
+    firsts = [results[0].run for results in members]
+    labels, codes = names.plain_names(firsts, sized=bool(study.sweep.search)), names.codes(firsts)
     strays = _strays(study.results)
     statuses = [
         {r.run.repeat: "mismatched" if r.run.key in strays else r.status for r in results}
@@ -73,33 +81,21 @@ def gather(study: Study) -> Field:
     field = Field(ranked=[], unranked=[], repeats=sorted(repeats), problems=[])
     for i, (name, results) in enumerate(zip(labels, members, strict=True)):
         run = results[0].run
+        candidate = partial(Candidate, label=name, code=codes[i], run=run)
         if i in contenders and repeats and repeats <= done[i]:
             kept = [result for result in results if result.run.repeat in repeats]
-            field.ranked.append(Candidate(label=name, run=run, results=kept))
+            field.ranked.append(candidate(results=kept))
         else:
             faults = Counter(status for status in statuses[i].values() if status != "finished")
             why = ", ".join(f"{n} of {len(results)} {status}" for status, n in faults.items())
             why = why or ("lacks a repeat" if run.ranked else "lost on validation")
-            field.unranked.append(Candidate(label=name, run=run, results=results, unranked=why))
+            field.unranked.append(candidate(results=results, unranked=why))
         field.problems.extend(
             Problem(candidate=name, repeat=r.run.repeat, status=status, cause=_cause(r, status))
             for r in results
             if (status := statuses[i][r.run.repeat]) != "finished"
         )
     return field
-
-
-def _labels(runs: list[Run]) -> list[str]:
-    """Name only the axes that tell a candidate from its namesakes."""
-    namesakes = defaultdict(list)
-    for run in runs:
-        namesakes[label(run)].append(run)
-
-    def telling(run: Run) -> list[str]:
-        rivals = [other for other in namesakes[label(run)] if other.ranked or not run.ranked]
-        return [k for k, v in run.axes.items() if any(r.axes.get(k, ...) != v for r in rivals)]
-
-    return [label(run, telling(run)) for run in runs]
 
 
 def _strays(results: list[Result]) -> set[str]:

@@ -1,5 +1,6 @@
 """What each ranked candidate costs. Latencies are compared only within one kind of hardware."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, replace
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from analysis.decision.candidates import Candidate
 from analysis.records import Goal
-from analysis.stats.bootstrap import Floats
+from analysis.stats.groups import Floats
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +22,16 @@ class Costs:
 
     @property
     def chosen(self) -> Floats:
-        return self.of[self.goal.cost]
+        """One whose timing failed counts as the dearest; one that the user left out, as NaN."""
+        cost = self.of[self.goal.cost]
+        return cost if self.from_user else np.where(np.isnan(cost), np.inf, cost)
+
+    @property
+    def runtime(self) -> str:
+        """Such as "ONNX Runtime, 1 thread": the description of the hardware, less the processor."""
+        found = re.search(r", (\d+ threads?), (.+)$", self.hardware)
+        where = f"{found[2]}, {found[1]}" if found else self.hardware
+        return re.sub(r"\bonnx(runtime)?\b", "ONNX Runtime", where)
 
 
 def price(ranked: list[Candidate], goal: Goal, device: dict[str, float] | None) -> Costs:

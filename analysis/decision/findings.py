@@ -1,6 +1,6 @@
 """Apply the statistics to a study. Everything that is printed or drawn starts from here."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
 
@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from analysis import stats
-from analysis.decision.candidates import Candidate, Field
+from analysis.decision.candidates import Field
 from analysis.decision.costs import Costs, price
+from analysis.decision.evidence import Evidence, Pool, by_repeat, groups_of, pool
 from analysis.decision.recommend import Recommendation, pareto_front, recommend
 from analysis.measures import TOP, hits
-from analysis.records import Goal, Predictions, Sweep
-from analysis.stats.bootstrap import Floats
+from analysis.records import Goal, Sweep
+from analysis.stats.groups import Floats
 
 ALPHA = 0.05
 MAX_SHOWN = 60  # candidates in one diagram or matrix
@@ -21,11 +22,10 @@ MAX_SHOWN = 60  # candidates in one diagram or matrix
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
-    """A family of candidates that are tested against each other on the test images."""
+    """A family of candidates that are ranked against each other."""
 
     name: str
     members: list[int]
-    differences: stats.Differences
     scores: dict[str, Floats]  # by measure: (repeats, members)
 
     @property
@@ -49,56 +49,101 @@ class Findings:
         self.sweep, self.field, self.candidates = sweep, field, field.ranked
         self.repeats = len(field.repeats)
         self.costs: Costs = price(self.candidates, goal, device)
-        self.goal = replace(self.costs.goal, margin=0.01 if goal.margin is None else goal.margin)
-        self.val = np.array([c.mean["val_top1"] for c in self.candidates])
+        self.goal = self.costs.goal
+        self.evidence = Evidence(self.candidates, sweep.data, goal.measure)
+        self.margin = self.evidence.default_margin if goal.margin is None else goal.margin
+        self.held = self.evidence.accuracy
         self.test = np.array([c.mean["top1"] for c in self.candidates])
-        self.val_differences = _differences(self.candidates, "val", sweep.data.val_redrawn)
         self.recommendation: Recommendation = recommend(
-            self.val,
+            self.evidence,
             self.costs.chosen,
-            self.val_differences,
-            margin=self.goal.margin,
+            margin=self.margin,
             budget=self.goal.budget,
+            search=sweep.search,
         )
+
+    @property
+    def first(self) -> int:
+        """The candidate that the report is about."""
+        choice = self.recommendation.choice
+        return self.recommendation.best if choice is None else choice
+
+    @property
+    def choices(self) -> list[tuple[list[str], int]]:
+        """What the report opens with, most accurate first: the roles of each, and who has them."""
+        advice = self.recommendation
+        roles = {"best": advice.best, "choice": advice.choice, "cheapest": advice.cheapest}
+        held = [i for i in roles.values() if i is not None and not advice.at_chance[i]]
+        return [([role for role in roles if roles[role] == i], i) for i in dict.fromkeys(held)]
 
     @cached_property
     def order(self) -> list[int]:
-        """Most accurate on validation first."""
-        return np.lexsort((self.costs.chosen, -self.val.round(12))).tolist()
+        """Most accurate on the held-out images first."""
+        return np.lexsort((self.costs.chosen, -self.held.round(12))).tolist()
 
     @cached_property
     def featured(self) -> list[int]:
         """Every candidate, those that a reader most needs to see first."""
-        advice = self.recommendation
-        named = [i for i in (advice.choice, advice.best, advice.hopeful) if i is not None]
-        unpruned = [i for i in self.order if not self.candidates[i].pruned]
-        front = pareto_front(self.val, self.costs.chosen)[::-1]
-        return list(dict.fromkeys(named + unpruned + front + self.order))
+        named = [self.first, *(i for _, i in self.choices)]
+        whole = [i for i in self.order if self.candidates[i].run.parent is None]
+        front = pareto_front(self.held, self.costs.chosen)[::-1]
+        return list(dict.fromkeys(named + whole + front + self.order))
 
     def shown(self, limit: int) -> list[int]:
         kept = set(self.featured[:limit])
         return [i for i in self.order if i in kept]
 
     @cached_property
-    def parents(self) -> dict[int, int]:
-        """For each pruned candidate, the ranked one that it was cut from."""
+    def origins(self) -> dict[int, int]:
+        """For each pruned or quantised candidate, the ranked one that it was made from."""
         owner = {r.run.key: i for i, c in enumerate(self.candidates) for r in c.results}
         keys = [candidate.results[0].run.parent for candidate in self.candidates]
         return {i: owner[key] for i, key in enumerate(keys) if key in owner}
 
+    @cached_property
+    def parents(self) -> dict[int, int]:
+        """The same, for the pruned alone."""
+        return {i: origin for i, origin in self.origins.items() if not self.candidates[i].run.int8}
+
+    def root(self, index: int) -> int:
+        return self.root(self.origins[index]) if index in self.origins else index
+
+    def control(self, index: int) -> int | None:
+        """The candidate that had the same fine-tuning, with nothing pruned."""
+        wanted = (self.root(index), self.candidates[index].run.finetune_epochs, 0, "")
+        runs = ((i, self.candidates[i].run) for i in self.parents)
+        alike = (
+            i for i, r in runs if (self.root(i), r.finetune_epochs, r.ratio, r.budget) == wanted
+        )
+        return next(alike, None)
+
     @property
     def reference(self) -> int | None:
-        """What the choice is measured against: the best model before any pruning."""
+        """What the choice is measured against: the best, or what it was made from if it is that."""
         choice, best = self.recommendation.choice, self.recommendation.best
-        unpruned = self.parents.get(best, best)
-        return next((i for i in (unpruned, best) if i != choice), None)
+        others = (best, self.control(best), self.root(best))
+        return next((i for i in others if i not in (choice, None)), None)
+
+    @cached_property
+    def differences(self) -> stats.Differences:
+        """On the test images. Every table takes its verdicts from here."""
+        scored, data = by_repeat(self.candidates, "test"), self.sweep.data
+        rows = [each[0].rows for each in scored]
+        if all(np.array_equal(each, rows[0]) for each in rows):
+            right = np.array([[hits(predictions) for predictions in each] for each in scored])
+            groups = groups_of(rows[0], data)
+            if self.repeats == 1:
+                return stats.one_repeat(right[0], groups)
+            return stats.shared_images(right, groups)
+        return stats.redrawn_images(
+            self._test_scores,
+            test_images=fmean(map(len, rows)),
+            train_images=fmean(r.evaluated.train_images for r in self.candidates[0].results),
+        )
 
     @cached_property
     def differs_from_best(self) -> NDArray[np.bool_]:
-        """On test. Validation picked the best, so Holm's correction covers its pairs alone."""
-        best = self.recommendation.best
-        adjusted = stats.holm(np.delete(self.everyone.differences.p[best], best))
-        return np.insert(adjusted < ALPHA, best, False)
+        return self.differences.holm_p[self.recommendation.best] < ALPHA
 
     @cached_property
     def everyone(self) -> Comparison:
@@ -107,7 +152,7 @@ class Findings:
     @cached_property
     def comparisons(self) -> list[Comparison]:
         """The architectures, as papers compare them, and then every candidate."""
-        unpruned = [i for i, candidate in enumerate(self.candidates) if not candidate.pruned]
+        unpruned = [i for i, candidate in enumerate(self.candidates) if not candidate.run.parent]
         if len(self.candidates) < 2:
             return []
         if 2 <= len(unpruned) < len(self.candidates):
@@ -119,9 +164,7 @@ class Findings:
         for measure, table in self.costs.timings.items():
             # One timing that every repeat shares is one block, not several.
             scores[measure] = table[:1, members] if (table == table[0]).all() else table[:, members]
-        group = [self.candidates[i] for i in members]
-        differences = _differences(group, "test", self.sweep.data.resplit)
-        return Comparison(name=name, members=members, differences=differences, scores=scores)
+        return Comparison(name=name, members=members, scores=scores)
 
     @cached_property
     def _test_scores(self) -> Floats:
@@ -139,43 +182,25 @@ class Findings:
     def over_images(self) -> dict[int, stats.Interval]:
         """Top-k accuracy by k, short of the number of classes, where it is always 1."""
         ks = [k for k in TOP if k == 1 or k < len(self.sweep.data.classes)]
-        pooled = {k: self._pooled(k) for k in ks}
-        return {k: stats.over_images(right, tested=tested) for k, (right, tested) in pooled.items()}
+        pools = {k: self._pooled(k) for k in ks}
+        return {
+            k: stats.over_images(each.right, tested=each.tested, groups=each.groups)
+            for k, each in pools.items()
+        }
 
     @cached_property
     def behind_best(self) -> stats.Interval:
         """Test accuracy less the best's, on the same resampled images."""
-        right, tested = self._pooled(1)
-        best = self.recommendation.best
-        gap = stats.paired_over_images(right, right[best], tested=tested)
+        test, best = self.tested, self.recommendation.best
+        gap = stats.paired_over_images(
+            test.right, test.right[best], tested=test.tested, groups=test.groups
+        )
         gap.low[best] = gap.high[best] = 0
         return gap
 
-    def _pooled(self, k: int) -> tuple[NDArray[np.uint16], NDArray[np.int64]]:
-        """For each test image: in how many repeats each candidate got it right, and it was seen."""
-        splits = [result.evaluated.test.rows for result in self.candidates[0].results]
-        rows, tested = np.unique(np.concatenate(splits), return_counts=True)
-        right = np.zeros((len(self.candidates), len(rows)), dtype=np.uint16)
-        for repeat, split in enumerate(splits):
-            right[:, np.searchsorted(rows, split)] += _hits(self.candidates, repeat, "test", k)
-        return right, tested
+    @cached_property
+    def tested(self) -> Pool:
+        return self._pooled(1)
 
-
-def _hits(candidates: list[Candidate], repeat: int, split: str, k: int = 1) -> NDArray[np.bool_]:
-    return np.stack([hits(getattr(c.results[repeat].evaluated, split), k) for c in candidates])
-
-
-def _differences(candidates: list[Candidate], split: str, redrawn: bool) -> stats.Differences:
-    outcomes = [result.evaluated for result in candidates[0].results]
-    scored: list[Predictions] = [getattr(outcome, split) for outcome in outcomes]
-    train = fmean(outcome.train_images for outcome in outcomes)
-    right = [_hits(candidates, repeat, split) for repeat in range(len(outcomes))]
-    if len(right) == 1:
-        return stats.one_repeat(right[0], train_images=train if redrawn else np.inf)
-    if all(np.array_equal(predictions.rows, scored[0].rows) for predictions in scored):
-        return stats.shared_images(right)
-    return stats.redrawn_images(
-        [repeat.mean(axis=1) for repeat in right],
-        test_images=fmean(len(predictions.rows) for predictions in scored),
-        train_images=train,
-    )
+    def _pooled(self, k: int) -> Pool:
+        return pool(by_repeat(self.candidates, "test"), self.sweep.data, k)

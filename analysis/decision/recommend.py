@@ -1,12 +1,19 @@
-"""The recommendation. It sees validation scores and costs, and never a test image."""
+"""The recommendation. It sees held-out predictions and costs, and never a test score."""
 
+import math
 from dataclasses import dataclass
+from statistics import fmean
 
 import numpy as np
-from numpy.typing import NDArray
 
-from analysis.stats import Differences
-from analysis.stats.bootstrap import Floats
+from analysis import stats
+from analysis.decision.evidence import Evidence
+from analysis.records import SearchRecord
+from analysis.stats.choosing import Flags
+from analysis.stats.groups import Floats
+
+WORTH_HAVING = 0.03  # how far behind the best the cheapest choice may look, if the margin is less
+WORTH_SAVING = 1.2  # and how many times cheaper than the recommended it must be
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,51 +21,71 @@ class Recommendation:
     """Candidates are named by their position in the arrays."""
 
     best: int  # the most accurate
-    choice: int | None  # None if nothing fits the budget
-    non_inferior: NDArray[np.bool_]  # (candidates,): shown to be within the margin of the best
-    # One that looks as good as the best and would displace the choice, given evidence: the
-    # cheapest that more repeats could settle, or else the cheapest.
-    hopeful: int | None = None
-    repeats_needed: int | None = None  # for the hopeful; None if repeats alone would not do
-    margin_needed: float = 0.0
+    choice: int | None  # None if all are at chance, or over the budget
+    cheapest: int | None  # the cheapest worth having, if that is not the choice
+    as_good: Flags  # shown to be within the margin of every other, with no class lost
+    behind: Floats  # how far each may be behind the truly best
+    at_chance: Flags
+    lost: Flags  # (candidates, classes): most of a class that the best finds
 
 
 def recommend(
-    accuracy: Floats,
+    evidence: Evidence,
     cost: Floats,
-    differences: Differences,
     *,
-    margin: float = 0.01,
+    margin: float,
     budget: float | None = None,
+    search: SearchRecord | None = None,
 ) -> Recommendation:
-    """The cheapest candidate that is shown to be within `margin` of the most accurate.
+    """The cheapest that is as good as the best; failing that, the most accurate within the budget.
 
-    accuracy, cost: (candidates,). One whose cost is NaN can be the best, but is not chosen.
-    If none within the budget is shown to be as good, the choice is the most accurate of them.
+    cost: (candidates,). One whose cost is NaN can be the best, but is not chosen.
     """
-    accuracy = accuracy.round(12)  # equal scores, summed in another order, still tie
-    by_accuracy = np.lexsort((cost, -accuracy)).tolist()
+    images, hits = evidence.images, evidence.hits
+    accuracy = evidence.accuracy.round(12)  # equal scores, summed in another order, still tie
+    at_chance = ~stats.above_chance(hits, images.labels, images.groups)
+    by_accuracy = np.lexsort((cost, -accuracy, at_chance)).tolist()
     best = by_accuracy[0]
-    shown = differences.non_inferior(margin)[:, best]
-    limit = np.inf if budget is None else budget
-    by_cost = [i for i in np.lexsort((-accuracy, cost)).tolist() if cost[i] <= limit]
-    if not by_cost:
-        return Recommendation(best=best, choice=None, non_inferior=shown)
+    found = stats.contest(
+        hits,
+        margin,
+        groups=images.groups,
+        weights=evidence.weights,
+        seed_variance=evidence.seed_variance,
+        tried=len(cost) + _dropped(search, len(cost), len(images.rows)),
+    )
+    lost = stats.lost_classes(hits, best, images.labels)
+    sound = ~at_chance & ~lost.any(axis=1)
+    as_good = found.as_good & sound
 
-    choice = next((i for i in by_cost if shown[i]), min(by_cost, key=by_accuracy.index))
-    rivals = [i for i in by_cost if cost[i] < cost[choice] or (i == choice and not shown[i])]
-    close = [i for i in rivals if accuracy[best] - accuracy[i] < margin]
-    if not close:
-        return Recommendation(best=best, choice=choice, non_inferior=shown)
-    hopeful = next((i for i in close if differences.repeats_needed(i, best, margin)), close[0])
+    limit = np.inf if budget is None else budget
+    by_cost = np.lexsort((-accuracy, cost)).tolist()
+    allowed = [i for i in by_cost if cost[i] <= limit and not at_chance[i]]
+    fallback = min(allowed, key=by_accuracy.index, default=None)
+    choice = next((i for i in allowed if as_good[i] or i == best), fallback)
+    worthy = sound & (accuracy >= accuracy[best] - max(WORTH_HAVING, margin))
+    cheaper = (i for i in allowed if worthy[i] and cost[i] * WORTH_SAVING <= cost[choice])
     return Recommendation(
         best=best,
         choice=choice,
-        non_inferior=shown,
-        hopeful=hopeful,
-        repeats_needed=differences.repeats_needed(hopeful, best, margin),
-        margin_needed=float(-differences.worst_case()[hopeful, best]),
+        cheapest=next((i for i in cheaper if i != choice), None),
+        as_good=as_good,
+        behind=found.behind,
+        at_chance=at_chance,
+        lost=lost,
     )
+
+
+def _dropped(search: SearchRecord | None, finalists: int, images: int) -> int:
+    """How many rivals the candidates that a search dropped count for.
+
+    The finalists were lucky to beat them. Luck on a share of the images carries over to all of
+    them by its correlation, which is the square root of that share.
+    """
+    if search is None:
+        return 0
+    shares = [min(step.images / images, 1) ** 0.5 for step in search.steps if step.images]
+    return math.ceil(max(search.tried - finalists, 0) * fmean(shares or [1]))
 
 
 def pareto_front(accuracy: Floats, cost: Floats) -> list[int]:

@@ -80,6 +80,7 @@ def _matching(
         result
         for result, described in by_model[model.casefold()]
         if all(_same(cell, described.get(name)) for name, cell in wanted.items())
+        and ("int8" in wanted or not result.run.int8)
     ]
     if not named:
         asked = ", ".join(f"{name} {cell}" for name, cell in wanted.items())
@@ -103,8 +104,8 @@ def _candidate(result: Result) -> str:
     return label(result.run, result.run.axes)
 
 
-def _shape(result: Result) -> tuple[str, int, int]:
-    return result.run.model, result.evaluated.params, result.evaluated.macs
+def _shape(result: Result) -> tuple[str, int, int, bool]:
+    return result.run.model, result.evaluated.params, result.evaluated.macs, result.run.int8
 
 
 def _same(cell: str, value: object) -> bool:

@@ -1,5 +1,6 @@
 """Assemble the page, and write each of its figures and tables as files too."""
 
+from collections.abc import Callable, Iterable, Mapping
 from itertools import chain
 from pathlib import Path
 
@@ -14,11 +15,16 @@ from analysis.records import Epoch, Sweep
 from analysis.report import digest, pairs, sentences, tables
 from analysis.report.figures import confusion, curves, ranks, style, tradeoff
 from analysis.report.methods import methods
+from analysis.report.photos import Photos
 from analysis.report.summary import Summary
 from analysis.report.writing import write_csv, write_latex
 
 MAX_CURVES = 12
-HEAVY_IMBALANCE = 3  # the largest class over the smallest
+WINNER = "winner.yaml"
+PREDICTIONS = ("path", "label", "prediction", "confidence", "label_probability", "split", "id")
+SUSPECTS = ("path", "label", "prediction", "confidence", "label_probability", "agree", "id")
+
+Thumbnails = Callable[[list[int]], Mapping[int, bytes]]  # a JPEG for each of these images
 
 
 class Files:
@@ -40,6 +46,13 @@ class Files:
         svg = path.read_text(encoding="utf-8")
         return Markup(svg[svg.index("<svg") :])
 
+    def csv(self, name: str, records: Iterable[dict], columns: tuple[str, ...]) -> None:
+        write_csv(self._path(name), records, columns)
+
+    def text(self, name: str, text: str) -> str:
+        self._path(name).write_text(text, encoding="utf-8")
+        return text
+
     def table(self, table: tables.Table) -> tables.Table:
         if first := next(records := iter(table.records), None):
             write_csv(self._path(f"tables/{table.name}.csv"), chain([first], records), list(first))
@@ -49,7 +62,12 @@ class Files:
 
 
 def write_page(
-    path: Path, sweep: Sweep, field: Field, findings: Findings | None, summary: Summary
+    path: Path,
+    sweep: Sweep,
+    field: Field,
+    findings: Findings | None,
+    summary: Summary,
+    thumbnails: Thumbnails = lambda _: {},
 ) -> list[Path]:
     """Returns every file written."""
     files = Files(path.parent)
@@ -61,25 +79,32 @@ def write_page(
         lstrip_blocks=True,
     )
     environment.globals.update(formats=formats, sentences=sentences, digest=digest, alpha=ALPHA)
-    with style.house_style():
-        results = _results(findings, files) if findings else {}
-    counts = sweep.data.counts
+    names = [*sweep.data.classes, *(candidate.label for candidate in field.ranked)]
+    with style.house_style(names):
+        results = (
+            _results(findings, files) | _photos(findings, files, thumbnails) if findings else {}
+        )
+    made_by = sweep.search.sweep_files if sweep.search else {}
+    winner = (
+        findings and summary.run_id and made_by.get(findings.candidates[findings.first].run.model)
+    )
     page = environment.get_template("report.html.j2").render(
         sweep=sweep,
         summary=summary,
         f=findings,
         unranked=files.table(tables.unranked(field)),
         problems=files.table(tables.problems(field)),
-        imbalanced=max(counts) >= HEAVY_IMBALANCE * min(counts),
+        search=files.table(tables.search(sweep)),
+        winner=winner and files.text(WINNER, winner),
         **results,
     )
-    path.write_text(page, encoding="utf-8")
+    path.write_text(page, encoding="utf-8", errors="replace")
     return [path, *files.written]
 
 
 def _results(f: Findings, files: Files) -> dict[str, object]:
-    advice, classes = f.recommendation, f.sweep.data.classes
-    first = advice.best if advice.choice is None else advice.choice
+    first, classes = f.first, f.sweep.data.classes
+    numbered = not style.legible(classes)
     beside = [i for i in (f.reference, *f.order) if i is not None and i != first][:1]
     matrices = {
         f.candidates[i].label: tables.pooled_confusion(f.candidates[i], len(classes))
@@ -101,7 +126,11 @@ def _results(f: Findings, files: Files) -> dict[str, object]:
             for name, lines in learning.items()
             if lines
         },
-        "confusion": files.figure("confusion", confusion.confusion(matrices, classes)),
+        "confusion": files.figure(
+            "confusion", confusion.confusion(matrices, classes, numbered=numbered)
+        ),
+        "numbered": numbered or len(classes) > confusion.MAX_NAMED,
+        "power": f.comparisons and sentences.power(f.differences),
         "mistakes": files.table(tables.confusions(f, first)),
         "annotated": len(classes) <= confusion.MAX_ANNOTATED,
         "identifiability": files.table(tables.identifiability(f)),
@@ -109,8 +138,21 @@ def _results(f: Findings, files: Files) -> dict[str, object]:
     }
 
 
+def _photos(f: Findings, files: Files, thumbnails: Thumbnails) -> dict[str, object]:
+    photos = Photos(f)
+    pictures = thumbnails(photos.wanted)
+    files.csv("predictions.csv", photos.records(photos.table), PREDICTIONS)
+    files.csv("suspects.csv", photos.records(photos.suspects), SUSPECTS)
+    return {
+        "photos": photos,
+        "classes": files.table(photos.by_class()),
+        "worst": photos.gallery(photos.mistakes, pictures),
+        "suspects": photos.gallery(photos.suspects, pictures),
+    }
+
+
 def _curves(f: Findings, *, pruned: bool) -> dict[str, list[Epoch]]:
-    featured = [f.candidates[i] for i in f.featured]
+    featured = [f.candidates[i] for i in f.featured if not f.candidates[i].run.int8]
     lines = {c.label: c.typical.evaluated.curve for c in featured if c.pruned == pruned}
     kept = [name for name, curve in lines.items() if curve][: 6 if pruned else MAX_CURVES]
     return {c.label: lines[c.label] for c in f.candidates if c.label in kept}
@@ -121,7 +163,7 @@ def _comparison(f: Findings, comparison: Comparison, files: Files) -> dict[str, 
     tested = {m: ranking for m, ranking in comparison.rankings.items() if ranking.friedman}
     nemenyi = {measure: files.table(pairs.nemenyi(f, comparison, measure)) for measure in tested}
     diagrams, rows = {}, None
-    if len(names) <= ranks.MAX_CLASSIC:
+    if len(names) <= ranks.MAX_CLASSIC and comparison is f.comparisons[0]:
         for measure, ranking in tested.items():
             figure = ranks.critical_difference(names, ranking)
             diagrams[measure] = files.figure(f"ranks-{measure}-{comparison.slug}", figure)
@@ -132,8 +174,6 @@ def _comparison(f: Findings, comparison: Comparison, files: Files) -> dict[str, 
         "name": comparison.name,
         "size": len(names),
         "rankings": comparison.rankings,
-        "test": comparison.differences.test,
-        "power": sentences.power(comparison.differences),
         "verdicts": files.table(pairs.verdicts(f, comparison)),
         "diagrams": diagrams,
         "rows": rows,

@@ -34,7 +34,7 @@ def rank_tests(f: Findings) -> Table:
 
 
 def shown_members(f: Findings, comparison: Comparison) -> list[int]:
-    """Positions within the comparison, most accurate on validation first."""
+    """Positions within the comparison, most accurate on the held-out images first."""
     position = {member: place for place, member in enumerate(comparison.members)}
     kept = set([i for i in f.featured if i in position][:MAX_SHOWN])
     return [position[i] for i in f.order if i in kept]
@@ -42,39 +42,35 @@ def shown_members(f: Findings, comparison: Comparison) -> list[int]:
 
 def verdicts(f: Findings, comparison: Comparison) -> Table:
     """The page has the matrix; the CSV has a row for every pair."""
-    names, d = [f.candidates[i].label for i in comparison.members], comparison.differences
+    d, members = f.differences, comparison.members
     interval, differs = d.interval(), d.holm_p < ALPHA
     records = (
-        {"a": names[a], "b": names[b], "difference": d.mean[a, b]}
+        {"a": f.candidates[a].code, "b": f.candidates[b].code, "difference": d.mean[a, b]}
         | bounds("difference", interval, (a, b))
         | {"test": d.test, "p": d.p[a, b], "holm_p": d.holm_p[a, b], "differs": differs[a, b]}
-        for a, b in itertools.combinations(range(len(names)), 2)
+        for a, b in itertools.combinations(members, 2)
     )
-    shown = shown_members(f, comparison)
+    shown = [members[place] for place in shown_members(f, comparison)]
     block = np.ix_(shown, shown)
     text = [[points(gap) for gap in row] for row in d.mean[block]]
-    signs = np.sign(d.mean) * differs
-    return _matrix(
-        f"verdicts-{comparison.slug}", [names[i] for i in shown], text, signs[block], records
-    )
+    names, signs = [f.candidates[i].label for i in shown], np.sign(d.mean) * differs
+    return _matrix(f"verdicts-{comparison.slug}", names, text, signs[block], records)
 
 
 def nemenyi(f: Findings, comparison: Comparison, measure: str) -> Table:
-    names, ranks = (
-        [f.candidates[i].label for i in comparison.members],
-        comparison.rankings[measure].mean_ranks,
-    )
-    p = stats.nemenyi(comparison.scores[measure])
+    """Nothing is marked: a pair has one verdict, and it is not this test's."""
+    members = [f.candidates[i] for i in comparison.members]
+    ranks, p = comparison.rankings[measure].mean_ranks, stats.nemenyi(comparison.scores[measure])
     records = (
-        {"a": names[a], "b": names[b], "rank_a": ranks[a], "rank_b": ranks[b], "p": p[a, b]}
-        for a, b in itertools.combinations(range(len(names)), 2)
+        {"a": members[a].code, "b": members[b].code}
+        | {"rank_a": ranks[a], "rank_b": ranks[b], "p": p[a, b]}
+        for a, b in itertools.combinations(range(len(members)), 2)
     )
     order = sorted(shown_members(f, comparison), key=lambda member: ranks[member])
-    block = np.ix_(order, order)
-    text = [[p_value(value) for value in row] for row in p[block]]
-    signs = np.sign(ranks[None, :] - ranks[:, None]) * (p < ALPHA)
-    name = f"nemenyi-{measure}-{comparison.slug}"
-    return _matrix(name, [names[i] for i in order], text, signs[block], records)
+    shown = p[np.ix_(order, order)]
+    text = [[p_value(value) for value in row] for row in shown]
+    names, name = [members[i].label for i in order], f"nemenyi-{measure}-{comparison.slug}"
+    return _matrix(name, names, text, np.zeros_like(shown), records)
 
 
 def _matrix(

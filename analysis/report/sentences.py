@@ -2,11 +2,13 @@
 
 import math
 
+import numpy as np
+
 from analysis import formats
 from analysis.decision.findings import ALPHA, Findings
-from analysis.formats import p_value, percent, plural, points
+from analysis.formats import listed, p_value, percent, plural, points
+from analysis.resolution import LEAST_MARGIN
 from analysis.stats import Differences, RankTest
-from analysis.stats.verdict import MAX_REPEATS
 
 CHEAPEST = {"latency": "fastest", "bytes": "smallest", "macs": "cheapest"}
 CHEAPER = {"latency": "faster", "bytes": "smaller", "macs": "cheaper", "params": "fewer"}
@@ -15,65 +17,117 @@ COST = {"latency": "latency", "bytes": "size on disk", "macs": "multiply-adds"}
 
 
 def margin(findings: Findings) -> str:
-    return plural(findings.goal.margin * 100, "point")
+    return plural(round(findings.margin * 100, 6), "point")
+
+
+def measure(f: Findings) -> str:
+    return "balanced accuracy" if f.evidence.balanced else "top-1"
+
+
+def judged(f: Findings) -> str:
+    kind = "held-out" if f.evidence.folded else "validation"
+    return plural(len(f.evidence.images.rows), f"{kind} image")
 
 
 def headline(f: Findings) -> str:
     advice, kind, cost = f.recommendation, f.goal.cost, f.costs.chosen
     budget = "" if f.goal.budget is None else formats.cost(kind, f.goal.budget)
-    if advice.choice is None:
-        value, name = min((v, c.label) for v, c in zip(cost, f.candidates, strict=True) if v >= 0)
+    if advice.at_chance.all():
         return (
-            f"No model fits the budget of {budget}: the {CHEAPEST[kind]}, {name}, "
-            f"takes {formats.cost(kind, value)}."
+            f"There is nothing to recommend: on {judged(f)}, no model is shown to be better than "
+            "chance. Train for longer, start from pretrained weights, or check the labels."
         )
-    name, best = f.candidates[advice.choice].label, f.candidates[advice.best].label
+    if advice.choice is None:
+        priced = [i for i in f.order if np.isfinite(cost[i]) and not advice.at_chance[i]]
+        if not priced:
+            return "There is nothing to recommend: no model that beats chance has a latency."
+        least = min(priced, key=lambda i: cost[i])
+        which = " that beats chance" if (cost < cost[least]).any() else ""
+        return (
+            f"No model{which} fits the budget of {budget}: the {CHEAPEST[kind]}, "
+            f"{f.candidates[least].label}, takes {formats.cost(kind, cost[least])}."
+        )
+    name = f.candidates[advice.choice].label
     if len(f.candidates) == 1:
         only = "that could be ranked" if f.field.problems else "to choose from"
         return f"Use {name}: it is the only model {only}."
-    if not advice.non_inferior[advice.choice]:
-        among = f"within the budget of {budget}" if budget else "with a known latency"
+    if advice.choice == advice.best:
+        if not (cost < cost[advice.choice]).any():
+            return f"Use {name}: it is both the most accurate model and the {CHEAPEST[kind]}."
         return (
-            f"Use {name}: it is the most accurate model {among}, "
-            f"but is not shown to be within {margin(f)} of the best, {best}."
+            f"Use {name}: it is the most accurate, and no {CHEAPER[kind]} model is shown to be "
+            f"as good, within {margin(f)}."
         )
-    if advice.choice != advice.best:
+    if advice.as_good[advice.choice]:
         return (
             f"Use {name}: it is the {CHEAPEST[kind]} model shown to be within {margin(f)} "
-            f"of the most accurate, {best}."
+            "of the best."
         )
-    if not (cost < cost[advice.choice]).any():
-        return f"Use {name}: it is both the most accurate model and the {CHEAPEST[kind]}."
+    among = f"within the budget of {budget}" if budget else "with a known latency"
     return (
-        f"Use {name}{' for now' if advice.hopeful is not None else ''}: it is the most accurate, "
-        f"and no {CHEAPER[kind]} model is shown to be within {margin(f)} of it."
+        f"Use {name}: it is the most accurate model {among}, "
+        f"but is not shown to be within {margin(f)} of the best."
+    )
+
+
+def behind(f: Findings, index: int) -> str:
+    """The gap as seen, and the most that it may be."""
+    advice = f.recommendation
+    if len(f.candidates) == 1:
+        return ""
+    gap, bound = f.held[advice.best] - f.held[index], percent(advice.behind[index])
+    if index != advice.best:
+        seen = f"{percent(gap)} points behind" if gap >= 0.0005 else "Level with"
+        return f"{seen} the most accurate, and at worst {bound} points behind."
+    if advice.behind[index] < 0.0005:
+        return "No other model is ahead of it."
+    return f"Another may truly be ahead, by at most {bound} points."
+
+
+def missed_classes(f: Findings, index: int) -> str:
+    """The classes of which it finds under half as much as of the others, or as the best does."""
+    recall, names = f.evidence.recall(index), f.sweep.data.classes
+    weak = (recall < np.nanmean(recall) / 2) | f.recommendation.lost[index]
+    worst = sorted(np.flatnonzero(weak), key=lambda c: recall[c])
+    found = listed((f"{names[c]} (finds {recall[c]:.0%})" for c in worst), most=3)
+    return f"It misses most of {'a class' if len(worst) == 1 else 'some classes'}: {found}." * bool(
+        worst
     )
 
 
 def outcome(f: Findings) -> list[str]:
-    """What the choice scores on the test images, and what it saves and costs."""
+    """What the choice saves, and what that costs on the test images."""
     choice, other = f.recommendation.choice, f.reference
-    if choice is None:
+    if choice is None or other is None:
         return []
-    top1 = f.over_images[1]
+    gap, run = f.differences.interval(), f.candidates[choice].run
+    saves = " and ".join(filter(None, (saving(f, k, choice, other) for k in ("latency", "bytes"))))
     sentences = [
-        f"Chosen on validation, it scores {percent(f.test[choice])}% on test (95% interval over "
-        f"images {formats.span(top1.low[choice], top1.high[choice])})."
+        f"Against {f.candidates[other].label}, it {f'is {saves}, and ' if saves else ''}differs "
+        f"by {points(gap.value[choice, other])} points of top-1 on test (95% interval "
+        f"{formats.signed_span(gap.low[choice, other], gap.high[choice, other])})."
     ]
-    if other is not None:
-        gap = f.everyone.differences.interval()
-        ratios = [saving(f, kind, choice, other) for kind in ("latency", "bytes")]
-        saves = " and ".join(filter(None, ratios))
+    root, control = f.root(choice), f.control(choice)
+    ahead = f.test[choice] > f.test[root] or f.held[choice] > f.held[root]
+    if run.finetune_epochs and ahead:
         sentences.append(
-            f"Against {f.candidates[other].label} it {f'is {saves}, and ' if saves else ''}differs "
-            f"by {points(gap.value[choice, other])} points on test (95% interval "
-            f"{formats.signed_span(gap.low[choice, other], gap.high[choice, other])})."
+            f"It trained for {plural(run.finetune_epochs, 'more epoch')} than "
+            f"{f.candidates[root].label}, so its lead over that model is no gain from pruning"
+            + (
+                "."
+                if control is None
+                else f": the epochs alone give {points(f.test[control] - f.test[root])} on test."
+            )
         )
     return sentences
 
 
 def saving(f: Findings, kind: str, index: int, reference: int) -> str:
-    ratio = f.costs.of[kind][reference] / f.costs.of[kind][index]
+    return times(kind, f.costs.of[kind][reference] / f.costs.of[kind][index])
+
+
+def times(kind: str, ratio: float) -> str:
+    """Such as "2.0x faster", for a cost that is `ratio` times less."""
     if math.isnan(ratio) or abs(ratio - 1) < 0.005:
         return ""
     word = CHEAPER[kind] if ratio > 1 else DEARER[kind]
@@ -82,34 +136,33 @@ def saving(f: Findings, kind: str, index: int, reference: int) -> str:
 
 def doubts(f: Findings) -> list[str]:
     """Where the evidence is thin, and what would mend it."""
-    advice, sentences = f.recommendation, []
-    if advice.hopeful is not None and advice.choice is not None:
-        saves = saving(f, f.goal.cost, advice.hopeful, advice.choice)
-        gap = f.val[advice.best] - f.val[advice.hopeful]
-        behind = f"only {percent(gap)} points behind" if gap >= 0.0005 else "level with"
-        remedy = (
-            f"About {advice.repeats_needed} repeats would settle it, if that gap holds"
-            if advice.repeats_needed
-            else f"Even {MAX_REPEATS} repeats would not settle it: that takes more validation "
-            "images or a wider margin"
-        )
+    advice, sentences, cost = f.recommendation, [], f.costs.chosen
+    if advice.choice is None or len(f.candidates) == 1:
+        return sentences
+    cheapest = advice.choice if advice.cheapest is None else advice.cheapest
+    if f.goal.margin is None and f.margin > LEAST_MARGIN:
+        sentences.append(f"The margin is {margin(f)}, the least that {judged(f)} can resolve.")
+    elif f.margin < f.evidence.default_margin and not advice.as_good[cheapest]:
         sentences.append(
-            f"The evidence is too thin for {f.candidates[advice.hopeful].label}, which is "
-            f"{f'{saves} and ' if saves else ''}{behind} the best on validation: with "
-            f"{plural(f.repeats, 'repeat')} it could be {percent(advice.margin_needed)} points "
-            f"behind, more than the margin. {remedy}."
+            f"{judged(f)} resolve about {percent(f.evidence.default_margin)} points, so within "
+            f"{margin(f)} few models can be shown to be as good. Add images, or widen "
+            "recommend.margin."
         )
-    if advice.choice is not None and advice.choice != advice.best:
-        gap = f.test[advice.best] - f.test[advice.choice]
-        if advice.non_inferior[advice.choice] and gap > f.goal.margin:
-            sentences.append(
-                f"The test images do not bear the choice out: there it is {percent(gap)} points "
-                f"behind, more than the margin of {margin(f)}."
-            )
-    if f.repeats == 1:
+    close = (f.held > f.held[advice.best] - f.margin) & (cost < cost[advice.choice])
+    for index in [i for i in f.order if close[i] and advice.lost[i].any()][:2]:
+        lost = listed((f.sweep.data.classes[c] for c in np.flatnonzero(advice.lost[index])), most=3)
+        sentences.append(f"{f.candidates[index].label} is passed over: it loses most of {lost}.")
+    score = "balanced_accuracy" if f.evidence.balanced else "top1"
+    gap = f.candidates[advice.best].mean[score] - f.candidates[advice.choice].mean[score]
+    if advice.as_good[advice.choice] and gap > f.margin:
+        sentences.append(
+            f"The test images do not bear the choice out: there it is {percent(gap)} points "
+            f"behind, more than the margin of {margin(f)}."
+        )
+    if f.evidence.trainings == 1:
         sentences.append(
             "With one repeat, this describes the models as trained here. Another seed may give "
-            "another answer; five or more repeats would measure that."
+            "another answer; more repeats would measure that."
         )
     return sentences
 

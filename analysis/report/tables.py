@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 from analysis import formats, stats
 from analysis.decision.candidates import Candidate, Field
 from analysis.decision.findings import MAX_SHOWN, Findings
-from analysis.formats import UNKNOWN, percent, signed_span, span
+from analysis.formats import UNKNOWN, percent, points, signed_span, span
 from analysis.measures import confusion_matrix
-from analysis.report.digest import HEADINGS, versus_best
+from analysis.records import SearchStep, Sweep
+from analysis.report.digest import HEADINGS, at_worst, held_heading, versus_best
+from analysis.report.sentences import times
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +37,11 @@ def candidates(f: Findings) -> Table:
     top1, repeats, gap = f.over_images[1], f.over_repeats, f.behind_best
     for i in f.order:
         candidate, compared = f.candidates[i], len(f.candidates) > 1
-        row = {"Model": candidate.label, "Val": percent(f.val[i]), "Test": percent(f.test[i])}
+        row = {"Model": candidate.label, held_heading(f): percent(f.held[i])}
+        if compared:
+            row["At worst"] = at_worst(f, i)
+        row |= {h: formats.cost(k, f.costs.of[k][i]) for k, h in list(HEADINGS.items())[:2]}
+        row["Test"] = percent(f.test[i])
         row["95% over images"] = span(top1.low[i], top1.high[i])
         if repeats:
             row["95% over repeats"] = span(repeats.low[i], repeats.high[i])
@@ -46,10 +52,10 @@ def candidates(f: Findings) -> Table:
         cells.append(row | {h: formats.cost(k, f.costs.of[k][i]) for k, h in HEADINGS.items()})
         records.append(
             {
-                "candidate": candidate.label,
+                "candidate": candidate.code,
                 "recommended": i == f.recommendation.choice,
-                "non_inferior": f.recommendation.non_inferior[i],
-                "val_top1": f.val[i],
+                "non_inferior": f.recommendation.as_good[i],
+                "val_top1": candidate.mean["val_top1"],
                 "top1": f.test[i],
                 **bounds("top1_images", top1, i),
                 **(bounds("top1_repeats", repeats, i) if repeats else {}),
@@ -58,6 +64,11 @@ def candidates(f: Findings) -> Table:
                 "differs_from_best": f.differs_from_best[i],
                 "latency_ms": f.costs.of["latency"][i],
                 **{k: f.costs.of[k][i] for k in ("throughput", "bytes", "params", "macs")},
+                "name": candidate.label,
+                "judged_accuracy": f.held[i],
+                "behind_at_worst": f.recommendation.behind[i],
+                "at_chance": f.recommendation.at_chance[i],
+                "classes_lost": f.recommendation.lost[i].sum(),
             }
         )
     return from_cells("candidates", cells, records)
@@ -71,7 +82,7 @@ def measures(f: Findings) -> Table:
     cells, records = [], []
     for i in f.order:
         candidate, throughput = f.candidates[i], f.costs.of["throughput"][i]
-        row, record = {"Model": candidate.label}, dict[str, object](candidate=candidate.label)
+        row, record = {"Model": candidate.label}, dict[str, object](candidate=candidate.code)
         for k, top in f.over_images.items():
             row[f"Top-{k}"] = f"{percent(top.value[i])} ({span(top.low[i], top.high[i])})"
             record |= {f"top{k}": top.value[i], **bounds(f"top{k}_images", top, i)}
@@ -87,7 +98,7 @@ def unranked(entrants: Field) -> Table:
         val = c.mean.get("val_top1")
         shown = UNKNOWN if val is None else percent(val)
         cells.append({"Model": c.label, "Why it is not ranked": c.unranked, "Val": shown})
-        records.append({"candidate": c.label, "reason": c.unranked, "val_top1": val})
+        records.append({"candidate": c.code, "reason": c.unranked, "val_top1": val})
     return from_cells("unranked", cells, records)
 
 
@@ -95,6 +106,35 @@ def problems(entrants: Field) -> Table:
     records = [vars(problem) for problem in entrants.problems]
     cells = [{name.capitalize(): str(value) for name, value in row.items()} for row in records]
     return from_cells("problems", cells, records)
+
+
+def search(sweep: Sweep) -> Table:
+    """What each step bought over the one that it came from."""
+    steps = sweep.search.steps if sweep.search else []
+    cells, earlier, kind = [], dict[str, SearchStep](), sweep.goal.cost
+    for step in steps:
+        origin, bought = earlier.get(step.origin), []
+        if origin and step.accuracy is not None and origin.accuracy is not None:
+            # Scores from two rounds may be on other images, and then their gap means nothing.
+            bought += [f"{points(step.accuracy - origin.accuracy)} points"] * (
+                step.images == origin.images
+            )
+        if origin and step.cost and origin.cost:
+            bought.append(times(kind, origin.cost / step.cost))
+        cells.append(
+            {
+                "Round": step.round,
+                "Candidate": step.title,
+                "From": step.origin,
+                "What it bought": ", ".join(filter(None, bought)),
+                "Accuracy": UNKNOWN if step.accuracy is None else percent(step.accuracy),
+                "Images": f"{step.images:,}" if step.images else UNKNOWN,
+                HEADINGS[kind]: UNKNOWN if step.cost is None else formats.cost(kind, step.cost),
+                "Outcome": "kept" if step.kept else "dropped",
+            }
+        )
+        earlier[step.title] = step
+    return from_cells("search", cells, [vars(step) for step in steps])
 
 
 def pooled_confusion(candidate: Candidate, classes: int) -> NDArray[np.int64]:
@@ -105,7 +145,7 @@ def confusions(f: Findings, first: int) -> Table:
     """The text has the commonest mistakes of `first`; the CSV, whole matrices of more models."""
     classes, records = f.sweep.data.classes, []
     for i in dict.fromkeys([first, *f.featured[:MAX_SHOWN]]):
-        counts, name = pooled_confusion(f.candidates[i], len(classes)), f.candidates[i].label
+        counts, name = pooled_confusion(f.candidates[i], len(classes)), f.candidates[i].code
         records += [
             {"candidate": name, "true": classes[a], "predicted": classes[b], "images": counts[a, b]}
             for a, b in np.argwhere(counts)
@@ -126,6 +166,8 @@ def confusions(f: Findings, first: int) -> Table:
 def identifiability(f: Findings) -> Table:
     shares = defaultdict(list)
     for index, candidate in enumerate(f.candidates):
+        if candidate.run.int8:
+            continue
         parent = f.candidates[f.parents[index]] if index in f.parents else None
         inherited = parent.run.axes if parent else {}
         axes = [f"{k}={v}" for k, v in candidate.run.axes.items() if k not in inherited]

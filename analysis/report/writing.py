@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from analysis.formats import FORMULA_STARTS
+from analysis.measures import accuracy, balanced_accuracy
 from analysis.study import IDENTITY, Study, identity
 
 Rows = Iterable[Mapping[str, object]]
@@ -27,10 +28,11 @@ MEASURED = (
     *("params", "macs", "bytes", "latency_ms", "latency_iqr_ms", "throughput"),
     *("best_epoch", "seconds", "status", "ranked", "seed", "timed_on", "run_id"),
 )
+ADDED = ("size", "int8", "teacher", "held_out_top1", "held_out_balanced_accuracy")
 
 
 def write_csv(path: Path, rows: Rows, columns: Sequence[str]) -> None:
-    with path.open("w", newline="", encoding="utf-8") as file:
+    with path.open("w", newline="", encoding="utf-8", errors="replace") as file:
         writer = csv.writer(file)
         writer.writerow(map(_inert, columns))
         writer.writerows([_inert(row.get(column)) for column in columns] for row in rows)
@@ -57,7 +59,7 @@ def write_latex(path: Path, header: Sequence[str], rows: Sequence[Sequence[str]]
 def write_results(path: Path, study: Study, device: Mapping[str, float] | None) -> None:
     """One row for each evaluated model, in an order that does not depend on when it finished."""
     axes = dict.fromkeys(axis for run in study.sweep.runs for axis in run.axes)
-    columns = [*IDENTITY, *axes, *MEASURED, *(["device_latency_ms"] if device else [])]
+    columns = [*IDENTITY, *axes, *MEASURED, *(["device_latency_ms"] if device else []), *ADDED]
     rows = []
     for result in study.results:
         if result.outcome:
@@ -70,5 +72,8 @@ def write_results(path: Path, study: Study, device: Mapping[str, float] | None) 
                 "run_id": result.run_id,
                 "device_latency_ms": (device or {}).get(result.run.key),
             }
+            if folded := result.outcome.held_out:
+                rest["held_out_top1"] = accuracy(folded)
+                rest["held_out_balanced_accuracy"] = balanced_accuracy(folded)
             rows.append({**identity(result), **result.measures, **timing, **rest})
     write_csv(path, rows, list(dict.fromkeys(columns)))

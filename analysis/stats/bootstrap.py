@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import stats
 
 from analysis.errors import AnalysisError
+from analysis.stats.groups import Floats, estimate
 
-Floats = NDArray[np.float64]
 RESAMPLES = 2000
 BATCH_CELLS = 2**21  # resamples x images held at once
 
@@ -23,6 +23,7 @@ def over_images(
     hits: ArrayLike,
     *,
     tested: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
     level: float = 0.95,
     resamples: int = RESAMPLES,
     seed: int = 0,
@@ -32,7 +33,17 @@ def over_images(
     hits: (..., images), 1 where the model is right. All models see the same resamples.
     tested: (images,), for several repeats: how many of them scored each image. `hits` then
         counts those that were right.
+    groups: (images,). Percentiles of a few dozen groups are too narrow, so these get the exact
+        interval of as many lone images as would vary as much (Korn and Graubard, 1998).
     """
+    if groups is not None:
+        value, variance, t, size = _grouped(hits, tested, groups, level)
+        spread = (value * (1 - value)).clip(0)
+        worth = np.where(spread > 1e-12, spread / variance.clip(1e-18), size)
+        worth = np.minimum(worth, np.size(groups)) * (stats.norm.ppf((1 + level) / 2) / t) ** 2
+        right, wrong = (worth * value).clip(1e-9), (worth * (1 - value)).clip(1e-9)
+        low = stats.beta.ppf((1 - level) / 2, right, wrong + 1)
+        return Interval(value, low, stats.beta.ppf((1 + level) / 2, right + 1, wrong))
     value, low, high = _percentiles(hits, tested, level, resamples, seed)
     return Interval(value, low.clip(0, 1), high.clip(0, 1))
 
@@ -42,12 +53,17 @@ def paired_over_images(
     baseline: ArrayLike,
     *,
     tested: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
     level: float = 0.95,
     resamples: int = RESAMPLES,
     seed: int = 0,
 ) -> Interval:
     """As `over_images`, for the accuracy of `hits` less that of `baseline` on the same images."""
     gain = np.asarray(hits, dtype=np.float32) - np.asarray(baseline, dtype=np.float32)
+    if groups is not None:
+        value, variance, t, size = _grouped(gain, tested, groups, level)
+        half = np.where(variance > 1e-18, t * np.sqrt(variance), _unseen(size, level))
+        return Interval(value, value - half, value + half)
     return _percentiles(gain, tested, level, resamples, seed)
 
 
@@ -86,6 +102,21 @@ def finite(values: ArrayLike) -> Floats:
     return array
 
 
+def _grouped(
+    totals: ArrayLike, tested: ArrayLike | None, groups: ArrayLike, level: float
+) -> tuple[Floats, Floats, float, float]:
+    """The means, their variances, Student's t, and the groups that they are worth."""
+    shares = finite(totals) / (1 if tested is None else np.asarray(tested))
+    found = estimate(shares.reshape(-1, shares.shape[-1]), tested, groups)
+    mean, variance = (x.reshape(shares.shape[:-1]) for x in (found.mean, found.variance))
+    return mean, variance, found.quantile((1 - level) / 2), found.size
+
+
+def _unseen(images: float, level: float) -> float:
+    """When all images agree so do all resamples. The exact binomial bound stands in for them."""
+    return 1 - ((1 - level) / 2) ** (1 / images)
+
+
 def _percentiles(
     totals: ArrayLike, tested: ArrayLike | None, level: float, resamples: int, seed: int
 ) -> Interval:
@@ -116,6 +147,5 @@ def _percentiles(
             rng=seed,
         ).confidence_interval
         low, high = (bound.reshape(value.shape) for bound in bounds)
-    # When all images agree so do all resamples. The exact binomial bound stands in for them.
-    unseen = np.where(low == high, 1 - ((1 - level) / 2) ** (1 / images), 0)
+    unseen = np.where(low == high, _unseen(images, level), 0)
     return Interval(value, low - unseen, high + unseen)

@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 from analysis.errors import AnalysisError
-from analysis.stats.bootstrap import Floats, finite
+from analysis.stats.bootstrap import finite
+from analysis.stats.groups import Floats
 
 
 @dataclass(frozen=True, kw_only=True)

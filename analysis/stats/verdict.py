@@ -3,6 +3,8 @@
 Each test reduces to two variances for a pair: one that is estimated from a few repeats, and one
 from many images. A bound is sqrt(t^2 * first + z^2 * second), Banerjee's (1961) form, which keeps
 its level whichever dominates. Pooling the degrees of freedom does not, with two or three repeats.
+
+Three repeats tell little of one pair's spread, so in a larger field a pair borrows from the others.
 """
 
 from dataclasses import dataclass
@@ -13,9 +15,10 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import special, stats
 
 from analysis.errors import AnalysisError
-from analysis.stats.bootstrap import Floats, Interval, finite
+from analysis.stats.bootstrap import Interval, finite
+from analysis.stats.groups import Floats, estimate, pairwise
 
-MAX_REPEATS = 100  # beyond this, more images are the advice
+MAX_BORROWED = 10  # degrees of freedom; the spreads of a field are alike, but not the same
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +32,7 @@ class Differences:
     image_variance: Floats  # what the images add, however many repeats there are
     overlap: float = 0.0  # the share of `spread` that overlapping splits keep from averaging out
     exact_p: Floats | None = None
+    groups: float = np.inf  # that `image_variance` is estimated from
 
     def interval(self, level: float = 0.95) -> Interval:
         half = self._bound((1 - level) / 2, self.repeats)
@@ -41,16 +45,6 @@ class Differences:
     def non_inferior(self, margin: float, alpha: float = 0.05) -> NDArray[np.bool_]:
         """Whether the row is shown to be less than `margin` below the column."""
         return (self.worst_case(alpha) > -margin) | np.eye(len(self.mean), dtype=bool)
-
-    def repeats_needed(
-        self, row: int, column: int, margin: float, alpha: float = 0.05
-    ) -> int | None:
-        """The repeats that would show non-inferiority if the gap and the noise stayed as seen."""
-        pair = (row, column)
-        for repeats in range(self.repeats + 1, MAX_REPEATS + 1):
-            if self.mean[pair] - self._bound(alpha, repeats, pair) > -margin:
-                return repeats
-        return None
 
     def detectable(self, repeats: int, alpha: float = 0.05) -> float:
         """The gap that takes the median pair past Holm's first step, with this many repeats."""
@@ -76,9 +70,10 @@ class Differences:
         return _symmetric(holm(self.p[np.triu_indices(len(self.p), 1)]), len(self.p))
 
     def _bound(self, tail: float | Floats, repeats: int, pairs: tuple = ()) -> Floats:
-        z = special.ndtri(tail)
         tails, position = np.unique(tail, return_inverse=True)  # slow, and many pairs share one
-        t = special.stdtrit(repeats - 1, tails)[position] if repeats > 1 else z
+        z = special.stdtrit(np.clip(self.groups - 1, 1, 1e9), tails)[position]
+        freedom = repeats - 1 + _borrowed(len(self.mean))
+        t = special.stdtrit(freedom, tails)[position] if repeats > 1 else z
         share = 1 / repeats + self.overlap if repeats > 1 else 1
         return np.sqrt(t**2 * share * self.spread[pairs] + z**2 * self.image_variance[pairs])
 
@@ -100,7 +95,7 @@ def redrawn_images(scores: ArrayLike, *, test_images: float, train_images: float
     )
 
 
-def shared_images(hits: ArrayLike) -> Differences:
+def shared_images(hits: ArrayLike, groups: ArrayLike | None = None) -> Differences:
     """Resample both repeats and images, when all repeats are scored on the same images.
 
     hits: (repeats, methods, images), 1 where the model is right.
@@ -113,24 +108,25 @@ def shared_images(hits: ArrayLike) -> Differences:
     repeats, _, images = hits.shape
     scores = finite(hits.mean(axis=2))
     spread = _spread(scores, images)
-    per_image = _pair_variance(hits.mean(axis=0))
+    pooled = estimate(hits.mean(axis=0), groups=groups)
     # The covariance, over images, of one repeat's difference with another's.
-    within = np.mean([_pair_variance(repeat) for repeat in hits], axis=0)
-    lasting = (repeats * per_image - within) / (repeats - 1)
+    within = np.mean([estimate(repeat, groups=groups).pair_variance for repeat in hits], axis=0)
+    lasting = (repeats * pooled.pair_variance - within) / (repeats - 1)
     return Differences(
         test="bootstrap of repeats and images",
         repeats=repeats,
         mean=_gaps(scores.mean(axis=0)),
         spread=spread,
-        image_variance=lasting.clip(0) / images,
+        image_variance=lasting.clip(0),
+        groups=pooled.size,
     )
 
 
-def one_repeat(hits: ArrayLike, *, train_images: float = np.inf) -> Differences:
+def one_repeat(hits: ArrayLike, groups: ArrayLike | None = None) -> Differences:
     """McNemar's exact test. It compares these trained models, not the methods that made them.
 
     hits: (methods, images), 1 where the model is right.
-    train_images: given when further repeats would redraw the images, for `repeats_needed`.
+    groups: (images,). McNemar's test takes images to be independent, so these get a t-test.
     """
     hits = finite(hits)
     images = hits.shape[1]
@@ -138,13 +134,22 @@ def one_repeat(hits: ArrayLike, *, train_images: float = np.inf) -> Differences:
     discordant, mean = wins + wins.T, (wins - wins.T) / images
     # One more disagreement each way (Bonett and Price, 2012), so that none is not certainty.
     spread = ((discordant + 2) / images - mean**2) / images
+    if groups is not None:
+        found = estimate(hits, groups=groups)
+        return Differences(
+            test="paired t-test over groups",
+            repeats=1,
+            mean=mean,
+            spread=np.maximum(found.pair_variance, spread),
+            image_variance=np.zeros_like(spread),
+            groups=found.size,
+        )
     return Differences(
         test="McNemar's exact test",
         repeats=1,
         mean=mean,
         spread=spread,
         image_variance=np.zeros_like(spread),
-        overlap=images / train_images,
         exact_p=(2 * stats.binom.cdf(np.minimum(wins, wins.T), discordant, 0.5)).clip(0, 1),
     )
 
@@ -162,14 +167,18 @@ def _spread(scores: Floats, images: float) -> Floats:
     if scores.ndim != 2 or len(scores) < 2:
         raise AnalysisError("This test needs two or more repeats; with one, use one_repeat.")
     # Accuracies move in steps of one image, so a few repeats can agree exactly by chance.
-    return np.maximum(_pair_variance(scores.T), 1 / images**2)
+    own = np.maximum(pairwise(np.atleast_2d(np.cov(scores.T))), 1 / images**2)
+    if not (borrowed := _borrowed(len(own))):
+        return own
+    pairs = own[np.triu_indices(len(own), 1)]
+    usual = np.minimum(pairs, 10 * np.median(pairs)).mean()  # one wild method must not blur all
+    freedom = len(scores) - 1
+    # A weighted mean of the two (Smyth, 2004), which never makes a pair steadier than it was.
+    return np.maximum(own, (freedom * own + borrowed * usual) / (freedom + borrowed))
 
 
-def _pair_variance(samples: NDArray) -> Floats:
-    """The variance of each pair's difference, from samples: (methods, observations)."""
-    covariance = np.atleast_2d(np.cov(samples, ddof=int(samples.shape[1] > 1)))
-    own = np.diag(covariance)
-    return own[:, None] + own[None, :] - 2 * covariance
+def _borrowed(methods: int) -> int:
+    return int(np.clip(methods - 2, 0, MAX_BORROWED))
 
 
 def _gaps(means: Floats) -> Floats:

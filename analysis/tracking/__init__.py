@@ -21,6 +21,7 @@ os.environ.update(
 )
 
 from analysis.errors import TrackingError
+from analysis.tracking.experiment import run_pages
 from analysis.tracking.tracker import Tracker
 
-__all__ = ["Tracker", "TrackingError"]
+__all__ = ["Tracker", "TrackingError", "run_pages"]

@@ -4,7 +4,10 @@ import hashlib
 import io
 import json
 import re
+from collections.abc import Mapping
+from pathlib import PurePosixPath
 from typing import Any
+from zipfile import ZipFile, ZipInfo
 
 import numpy as np
 from pydantic import TypeAdapter
@@ -80,3 +83,17 @@ def decode_outcome(content: bytes, *, wide: bool) -> Outcome:
             widen = wide and array.dtype.kind == "u"
             splits.setdefault(split, {})[field] = array.astype(np.int64) if widen else array
         return decode(Outcome, file["json"].item(), **splits)
+
+
+def encode_thumbnails(data: str, jpegs: Mapping[int, bytes]) -> bytes:
+    file = io.BytesIO()
+    with ZipFile(file, "w") as archive:
+        for row, jpeg in sorted(jpegs.items()):
+            archive.writestr(ZipInfo(f"{data}/{row}.jpg"), jpeg)  # a ZipInfo has a fixed date
+    return file.getvalue()
+
+
+def decode_thumbnails(data: str, content: bytes) -> dict[int, bytes]:
+    with ZipFile(io.BytesIO(content)) as archive:
+        names = [name for name in archive.namelist() if name.startswith(f"{data}/")]
+        return {int(PurePosixPath(name).stem): archive.read(name) for name in names}

@@ -11,16 +11,19 @@ from pathlib import Path
 
 from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, Metric, Param, Run, RunTag, ViewType
+from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 from sqlalchemy import make_url
+from sqlalchemy.exc import SQLAlchemyError
 
-from analysis.errors import AnalysisError
+from analysis.errors import AnalysisError, TrackingError
 
 KEY = "ace.key"
 KIND = {"mlflow.experimentKind": "custom_model_development"}  # opens the UI on the table of runs
+RUNS_PAGE = "/#/experiments/{}/runs?workflowType=machine_learning"
 PAGE = 500
 
 
@@ -200,6 +203,16 @@ class Experiment:
     def lost(self, entry: Entry, name: str) -> bool:
         """Whether a local file was deleted. A server's files are taken on trust."""
         return isinstance(files := self._files(entry), Path) and not (files / name).exists()
+
+
+def run_pages(uri: str) -> dict[str, str]:
+    """By sweep, the newest first: the path in MLflow's UI of its table of runs."""
+    try:
+        found = MlflowClient(uri).search_experiments(order_by=["creation_time DESC"])
+    except (MlflowException, SQLAlchemyError) as error:
+        raise TrackingError(f"MLflow failed: {error}".partition("\n")[0][:300]) from error
+    sweeps = (each for each in found if KIND.items() <= each.tags.items())
+    return {each.name: RUNS_PAGE.format(each.experiment_id) for each in sweeps}
 
 
 def _require_client(location: str) -> None:

@@ -8,7 +8,7 @@ the next one.
 import functools
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
@@ -26,7 +26,7 @@ from analysis.tracking.encoding import MAX_TEXT, decode, digest, encode
 from analysis.tracking.experiment import Entry, Experiment
 
 OVERVIEW = "report"
-OUTCOME, SWEEP = "outcome.npz", "sweep.json"
+OUTCOME, SWEEP, THUMBNAILS = "outcome.npz", "sweep.json", "thumbnails.zip"
 TIMING, CAUSE, NOTE = "ace.timing", "failure", "mlflow.note.content"
 MADE, HOME = "ace.made", "ace.home"
 SPEEDS = ("latency_ms", "latency_iqr_ms", "throughput")
@@ -116,10 +116,14 @@ class Tracker:
 
     @_guarded
     def finish(self, run: Run, outcome: Outcome, timing: Timing | None, made: str = "") -> None:
-        """Record a result. `made` tells one making of the run from another."""
+        """Record a result. `made` tells one making of the run from another.
+
+        What follows a "+" in it stands for `held_out`, which can change while the scores stay.
+        """
         experiment, metrics = self._open(), measures(outcome) | {"removed": outcome.removed}
         if old := self._scored(run):
-            remade = made and old.tags.get(MADE, "") not in ("", made)
+            before, now = (each.partition("+")[0] for each in (old.tags.get(MADE, ""), made))
+            remade = before and now and before != now
             if remade or any(old.metrics.get(name, v) != v for name, v in metrics.items()):
                 self._forget(run)
         entry = self._entry(run)
@@ -194,6 +198,17 @@ class Tracker:
     @_guarded
     def attach(self, path: Path) -> None:
         self._put(self._overview(), path.name, path.read_bytes())
+
+    @_guarded
+    def keep_thumbnails(self, data: str, jpegs: Mapping[int, bytes]) -> None:
+        """`data` is the digest of the images that the ids refer to."""
+        self._put(self._overview(), THUMBNAILS, encoding.encode_thumbnails(data, jpegs))
+
+    @_guarded
+    def thumbnails(self, data: str) -> dict[int, bytes]:
+        if not self._holds(overview := self._published(), THUMBNAILS):
+            return {}
+        return encoding.decode_thumbnails(data, self._open().fetch(overview, THUMBNAILS))
 
     @_guarded
     def conclude(self, conclusion: dict[str, str], note: str) -> None:

@@ -6,11 +6,14 @@ from contextlib import contextmanager
 from typing import Any
 
 from analysis.errors import TrackingError
+from analysis.measures import joined
 from analysis.records import Epoch, Outcome, Sweep, Timing
 from sweeps.errors import SweepError
+from sweeps.execution.thumbnails import thumbnails
 from sweeps.home import Home
 from sweeps.planning.data import SweepData
 from sweeps.planning.rows import ResultRow
+from sweeps.stages.evaluate import EvaluateStage
 from sweeps.store.store import Store
 
 RETRY_SECONDS = 5
@@ -40,10 +43,12 @@ class Recorder:
 
     def result(self, row: ResultRow, failure: str | None) -> None:
         """`failure` is why its evaluation is missing. One whose timing failed keeps its scores."""
-        if made := self._store.find(row.evaluate):
+        if self._store.find(row.evaluate):
+            folds = row.folds if all(map(self._store.find, row.folds)) else ()
+            made = "+".join(self._store[stage].digest for stage in (row.evaluate, *folds))
             timing = self._timing(row)
-            if not self.tracker.recorded(row.run, timing, made.digest):
-                self.tracker.finish(row.run, self._outcome(row), timing, made.digest)
+            if not self.tracker.recorded(row.run, timing, made):
+                self.tracker.finish(row.run, self._outcome(row, folds), timing, made)
         elif failure:
             self.tracker.fail(row.run, failure)
 
@@ -69,6 +74,9 @@ class Recorder:
         self.tracker.close_running()
         self.tracker.publish(sweep)
 
+    def thumbnails(self, ids: list[int]) -> dict[int, bytes]:
+        return thumbnails(self._data, self._store, ids)
+
     @contextmanager
     def _surviving(self) -> Iterator[None]:
         began = time.monotonic()
@@ -86,12 +94,13 @@ class Recorder:
         speed = timed.model_dump(include={"latency_ms", "latency_iqr_ms", "throughput"})
         return Timing(**speed, hardware=row.time.hardware)
 
-    def _outcome(self, row: ResultRow) -> Outcome:
+    def _outcome(self, row: ResultRow, folds: tuple[EvaluateStage, ...]) -> Outcome:
         made = self._store[row.evaluate.model]
         predictions = row.evaluate.predictions(self._store)
         return Outcome(
             val=predictions["val"],
             test=predictions["test"],
+            held_out=joined([fold.predictions(self._store)["test"] for fold in folds]),
             train_images=self._data.count(row.train),
             hardware=made.hardware,
             versions=made.versions,

@@ -195,7 +195,10 @@ class Runner:
         from analysis.publish import write_report
 
         folder = self._home.folder(self._spec.name)
-        return write_report(self._recorder.tracker, folder, export_hint=self._home.option)
+        recorder, hint = self._recorder, self._home.option
+        return write_report(
+            recorder.tracker, folder, export_hint=hint, thumbnails=recorder.thumbnails
+        )
 
     def _on_wait(self) -> None:
         self._progress.step("Waiting for MLflow")

@@ -26,6 +26,7 @@ def fetch(
     with head.tunnel(head.file.settings.mlflow_port) as tunnel:
         served = Tracker(tunnel.url, name, None)
         study = served.read()
+        pictures = served.thumbnails(study.sweep.data.digest)
         wanted = {result.run.key for result in study.results} if all_models else set()
         with suppress(AnalysisError):  # the report says why none is recommended
             wanted.add(choose_run(served, None)[0].key)
@@ -42,7 +43,9 @@ def fetch(
         with suppress(Unreachable):  # the results are worth having without it
             log = head.read(f"{head.file.settings.home}/{name}/{LOG}")
             home.log(name).write_bytes(log)
-        return write_report(tracker, home.folder(name), export_hint=home.option)
+        return write_report(
+            tracker, home.folder(name), export_hint=home.option, thumbnails=lambda _: pictures
+        )
 
 
 def _fetch_models(study: Study, wanted: set[str], head: Head, home: Home) -> dict[str, str]:

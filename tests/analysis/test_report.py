@@ -7,14 +7,16 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from sklearn import metrics
 
 from ace_ray import delimited
 from analysis.decision.candidates import gather
 from analysis.decision.findings import Findings
 from analysis.errors import AnalysisError
 from analysis.publish import choose_run, write_report
-from analysis.records import Goal
+from analysis.records import Goal, SearchRecord, SearchStep
 from analysis.report.digest import summarise
+from analysis.report.figures import style
 from analysis.report.page import write_page
 from analysis.study import Result, Study
 from analysis.tracking import Tracker
@@ -71,7 +73,7 @@ def hostile(tmp_path_factory):
 def test_names_stay_text_in_the_page(browser, hostile):
     page = visit(browser, hostile)
     assert page.locator("script").count() == 0
-    assert page.locator("h1 em").inner_text().startswith("<b>")
+    assert page.inner_text("h1 em") in NAMES and "<b>" in page.inner_text(".choices")
     assert set(NAMES[:4]) <= set(page.locator("#ranking td").all_inner_texts())
     assert NAMES[4] in page.locator("#unranked").inner_text()
 
@@ -91,9 +93,9 @@ def test_names_stay_text_in_the_files(hostile):
 
 
 def test_eleven_models_and_forty_variants(browser, tmp_path):
-    study = simulated_study(MODELS, variants=40, pruned_models=1, repeats=5)
+    study = simulated_study(MODELS, variants=40, pruned_models=1, repeats=5, images=200)
     page = visit(browser, render(study, tmp_path))
-    command = page.locator(".command").bounding_box()
+    command = page.locator(".recommended .command").bounding_box()
     assert command["y"] + command["height"] < 720
     assert page.locator("#ranking tbody tr").count() == 51
     assert page.locator("#ranking .chosen .text").inner_text() == page.inner_text("h1 em")
@@ -102,6 +104,9 @@ def test_eleven_models_and_forty_variants(browser, tmp_path):
     assert "62.0" in page.inner_text("#identifiability")
     assert all(x in page.inner_text("#methods") for x in ("torch 2.9", "simulated proc", "seeds"))
     assert len(rows(tmp_path / "tables/verdicts-all.csv")) == 51 * 50 // 2
+    verdicts = {(r["a"], r["b"]): r for r in rows(tmp_path / "tables/verdicts-all.csv")}
+    unpruned = rows(tmp_path / "tables/verdicts-unpruned.csv")
+    assert len(unpruned) == 55 and all(verdicts[r["a"], r["b"]] == r for r in unpruned)
     for width in (1280, 390):
         page.set_viewport_size({"width": width, "height": 720})
         assert page.evaluate("document.documentElement.scrollWidth") == width
@@ -118,6 +123,37 @@ def test_eleven_models_and_forty_variants(browser, tmp_path):
 def test_small_sweeps_end_in_a_sentence(browser, tmp_path, options, says):
     text = visit(browser, render(simulated_study(**options), tmp_path)).inner_text("body")
     assert says in text and " nan" not in text
+
+
+def test_photos_a_search_and_chinese_names(browser, tmp_path):
+    study, classes = simulated_study(MODELS[:2], repeats=1, classes=3, folded=True), list("猫狗鸟")
+    # Every model is sure that image 500 is of the next class.
+    for result in study.results:
+        held, at = result.outcome.held_out, 500 - 400
+        held.top[at], held.confidence[at], held.own[at] = (held.labels[at] + 1) % 3, 0.9999, 1e-6
+    steps = [
+        SearchStep(round="Models", title="a", accuracy=0.9, images=300, cost=2.0, kept=True),
+        SearchStep(round="Sizes", title="b", origin="a", accuracy=0.88, images=300, cost=0.5),
+    ]
+    search = SearchRecord(tried=2, steps=steps, sweep_files={m: f"name: {m}\n" for m in MODELS})
+    sweep = replace(study.sweep, data=replace(study.sweep.data, classes=classes), search=search)
+    page = visit(browser, render(replace(study, sweep=sweep), tmp_path, Goal(margin=0.001)))
+    assert "-2.0 points, 4.0\N{MULTIPLICATION SIGN} faster" in page.inner_text("#search")
+    assert (tmp_path / "winner.yaml").read_text() == "name: vgg_mini\n"
+    path = sweep.data.names[500]
+    assert page.locator("#suspects li code").first.inner_text() == path
+    assert page.locator("#mistakes li code").first.inner_text() == path
+    assert rows(tmp_path / "suspects.csv")[0]["path"] == path
+    every = rows(tmp_path / "predictions.csv")
+    assert [row["path"] for row in every] == sweep.data.names
+    truth, named = ([row[column] for row in every] for column in ("label", "prediction"))
+    scores = metrics.classification_report(truth, named, output_dict=True)
+    for row in rows(tmp_path / "tables/classes.csv"):
+        for name in ("precision", "recall"):
+            assert float(row[name]) == pytest.approx(scores[row["class"]][name])
+    drawn = "猫" in page.inner_html("#confusion svg")
+    assert drawn == style.legible(classes) == (not page.locator("#key").count())
+    assert style.legible(["жук", "café"]) and not style.legible(["\U00018b00"])
 
 
 def test_no_timing_no_fit_and_no_finished_run(tmp_path):
@@ -141,13 +177,15 @@ def test_from_mlflow_to_the_report_and_the_exported_run(tmp_path):
         return choose_run(Tracker(tracker.uri, tracker.sweep, tracker.artifacts), None)[0]
 
     unreported = exported()
-    summary = write_report(tracker, folder)
+    write_report(tracker, folder)
+    assert "<img" not in (folder / "report.html").read_text()
+    summary = write_report(tracker, folder, thumbnails=lambda ids: dict.fromkeys(ids, b"jpeg"))
     table = rows(folder / "results.csv")
     assert [float(row["top1"]) for row in table] == [r.measures["top1"] for r in study.results]
     assert (table[3]["budget"], table[3]["ratio"]) == ("macs=0.5", "0.5")
     run, outcome, _ = choose_run(tracker, summary.run_id)
     assert run == exported() == unreported and outcome.test.top.dtype == np.int64
-    assert next(tmp_path.glob("files/**/report.html")).read_text().count(summary.command) == 1
+    assert next(tmp_path.glob("files/**/report.html")).read_text().count("<img") == 48
 
     heavy = "assert not {'matplotlib', 'scipy.stats', 'torch'} & sys.modules.keys()"
     subprocess.run([sys.executable, "-c", REPORT + heavy, tmp_path], check=True)
@@ -155,6 +193,7 @@ def test_from_mlflow_to_the_report_and_the_exported_run(tmp_path):
     (folder / "figures/pruning.pdf").unlink()
     write_report(tracker, folder)
     assert (folder / "figures/pruning.pdf").exists()
+    assert (folder / "report.html").read_text().count("<img") == 48  # from MLflow alone
 
     (tmp_path / "phone.csv").write_text("model,latency_ms\nvgg_mini,9\nfibernet,1\n")
     write_report(

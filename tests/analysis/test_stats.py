@@ -105,19 +105,6 @@ def test_agreement_on_a_few_images_proves_nothing(repeats):
     assert as_good(5000) and not as_good(40)
 
 
-def test_repeats_needed_is_when_the_bound_clears_the_margin():
-    scores = np.array([[0.8, 0.795], [0.8, 0.803], [0.8, 0.796]])
-    found = stats.redrawn_images(scores, test_images=1000, train_images=7000)
-    spread = np.var(scores[:, 1], ddof=1)
-
-    def bound(n):
-        return -0.002 - scipy_stats.t.ppf(0.95, n - 1) * math.sqrt((1 / n + 1 / 7) * spread)
-
-    needed = found.repeats_needed(1, 0, 0.008)
-    assert bound(needed) > -0.008 > bound(needed - 1)
-    assert found.repeats_needed(1, 0, 0.003) is None
-
-
 def test_over_images_is_scipys_percentile_bootstrap():
     hits = np.random.default_rng(0).random((3, 300)) < 0.8
     expected = scipy_stats.bootstrap(

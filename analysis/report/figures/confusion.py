@@ -11,11 +11,15 @@ from analysis.report.figures import style
 MAX_ANNOTATED, MAX_NAMED = 12, 30  # classes
 
 
-def confusion(matrices: Mapping[str, NDArray[np.int64]], classes: Sequence[str]) -> Figure:
+def confusion(
+    matrices: Mapping[str, NDArray[np.int64]], classes: Sequence[str], *, numbered: bool
+) -> Figure:
     """One or two matrices of counts side by side, each row as a share of its true class."""
     count, names = len(classes), [style.short(name, 18) for name in classes]
+    if numbered:
+        names = [str(number) for number in range(count)]
     named = count <= MAX_NAMED
-    margin = (max(map(len, names)) if named else 3) * style.CHARACTER * 0.9 + 0.45
+    margin = (max(map(style.width, names)) if named else 3) * style.CHARACTER * 0.9 + 0.45
     side = min(style.WIDTH / 2 - margin - 0.15, 1.2 + 0.3 * count)
     height = side + margin * 0.75 + 0.55
     figure = Figure(figsize=(style.WIDTH, height))
@@ -31,7 +35,7 @@ def confusion(matrices: Mapping[str, NDArray[np.int64]], classes: Sequence[str])
         axes.set(xlabel="Predicted class", ylabel="True class", title=style.short(name))
         if named:
             axes.set_xticks(range(count), names)
-            if max(map(len, names)) * style.CHARACTER > side / count:
+            if max(map(style.width, names)) * style.CHARACTER > side / count:
                 for text in axes.get_xticklabels():
                     text.set(rotation=45, ha="right", rotation_mode="anchor")
             axes.set_yticks(range(count), names)

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.transforms import Bbox
 
 from analysis.report.figures import style
-from analysis.stats.bootstrap import Floats
+from analysis.stats.groups import Floats
 
 # Offsets in points, nearest first; the far ones get a line to their point.
 NEAR = [(6, 0), (4, 9), (4, -9)]

@@ -1,13 +1,15 @@
 """What all figures share. Layout is in inches and fixed: a layout engine would draw each twice."""
 
 import logging
+import unicodedata
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import matplotlib
+from matplotlib import font_manager
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -50,12 +52,38 @@ SETTINGS: dict[Any, Any] = {
 
 
 @contextmanager
-def house_style() -> Iterator[None]:
-    """Figures are both drawn and saved inside this."""
+def house_style(names: Iterable[str] = ()) -> Iterator[None]:
+    """Figures are both drawn and saved inside this. It adds the fonts that `names` need."""
     logging.getLogger("fontTools").setLevel(logging.ERROR)
-    with matplotlib.rc_context(SETTINGS), warnings.catch_warnings():
+    family = {"font.family": SETTINGS["font.family"] + _fonts(names)[0]}
+    with matplotlib.rc_context(SETTINGS | family), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a browser finds its own font
         yield
+
+
+def legible(names: Iterable[str]) -> bool:
+    """Whether this machine's fonts have every character."""
+    return not _fonts(names)[1]
+
+
+def _fonts(names: Iterable[str]) -> tuple[list[str], set[int]]:
+    """The font families that these names need, and the characters that none has."""
+    missing = {ord(c) for name in names for c in name if c.isprintable() and not c.isascii()}
+    upright = [e for e in font_manager.fontManager.ttflist if e.style == "normal"]
+    families = []
+    for entry in sorted(upright, key=lambda e: (e.name != "DejaVu Sans", e.name, e.fname)):
+        # Last Resort has a placeholder for every character.
+        if missing and "Last Resort" not in entry.name and Path(entry.fname).exists():
+            font = font_manager.get_font(entry.fname)
+            if found := {code for code in missing if font.get_char_index(code)}:
+                families.append(entry.name)
+                missing -= found
+    return families, missing
+
+
+def width(name: str) -> int:
+    """Its width in Latin characters: a Chinese one takes two."""
+    return sum(1 + (unicodedata.east_asian_width(character) in "WF") for character in name)
 
 
 def save(figure: Figure, path: Path) -> None:

@@ -9,10 +9,11 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from analysis.decision.findings import Findings
+from analysis.decision.names import model_name
 from analysis.decision.recommend import pareto_front
 from analysis.report.figures import style
 from analysis.report.figures.labels import name_points
-from analysis.stats.bootstrap import Floats
+from analysis.stats.groups import Floats
 
 AXES = {
     "latency": ("Latency of one image (ms)", 1),
@@ -32,8 +33,8 @@ def tradeoff(f: Findings) -> Figure:
         kinds.append("latency")
     top1, groups = f.over_images[1], _groups(f)
     y, choice = f.test * 100, f.recommendation.choice
-    singled_out = (choice, f.recommendation.best, f.recommendation.hopeful)
-    named = [i for i in f.featured if i in singled_out or i not in f.parents]
+    singled_out = [index for _, index in f.choices]
+    named = [i for i in f.featured if i in singled_out or i not in f.origins]
     visible = [*named, *np.flatnonzero(y >= y.max() - DEPTH)]
     low, high = min(y[visible].min(), top1.low[named].min() * 100), top1.high.max() * 100
     limits = (low - (high - low) * 0.12, high + (high - low) * 0.1)
@@ -41,7 +42,10 @@ def tradeoff(f: Findings) -> Figure:
     legend = [(Line2D([], [], **look), name) for name, look, _ in groups if name]
     if not all(name for name, _, _ in groups):
         legend.append(
-            (Line2D([], [], marker="o", ls="", color=style.MUTED, mfc="none"), "hollow: pruned")
+            (
+                Line2D([], [], marker="o", ls="", color=style.MUTED, mfc="none"),
+                "hollow: pruned or int8",
+            )
         )
     legend.append((Line2D([], [], **FRONT), "Pareto front"))
     if choice is not None:
@@ -73,16 +77,17 @@ def tradeoff(f: Findings) -> Figure:
 def _groups(f: Findings) -> list[tuple[str, dict[str, Any], list[int]]]:
     """Unpruned models are filled. Variants are hollow: by criterion if of one model, else by it."""
     models = list(dict.fromkeys(candidate.run.model for candidate in f.candidates))
-    several = len({c.run.model for c in f.candidates if c.pruned}) > 1
+    variants = [c for c in f.candidates if c.pruned or c.run.int8]
+    several = len({c.run.model for c in variants}) > 1 or any(c.run.int8 for c in variants)
     members: dict[tuple[bool, str], list[int]] = {}
     for index, c in enumerate(f.candidates):
         name = c.run.criterion if c.pruned and not several else c.run.model
-        members.setdefault((c.pruned, name), []).append(index)
+        members.setdefault((c in variants, name), []).append(index)
     groups = []
     for position, (pruned, name) in enumerate(sorted(members, key=lambda key: key[0])):
         look = style.series(models.index(name) if several else position) | {"ls": "", "ms": 7}
         look |= {"mfc": "none", "ms": 5, "mew": 0.9} if pruned else {"mec": "white", "mew": 0.5}
-        text = name if not pruned else "" if several else f"pruned by {name}"
+        text = model_name(name) if not pruned else "" if several else f"pruned by {name}"
         groups.append((text, look, members[pruned, name]))
     return groups
 
