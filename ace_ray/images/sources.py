@@ -15,11 +15,12 @@ from ace_ray.images.io.files import File, list_folder, locate, look_up
 from ace_ray.images.io.formats import has_image_suffix, is_image, refuse_unreadable
 from ace_ray.images.packing import INDEX, read_pack
 from ace_ray.images.readers.choices import deciding
-from ace_ray.images.readers.collection import ImageCollection, with_folder_splits
+from ace_ray.images.readers.collection import ImageCollection
 from ace_ray.images.readers.label_files import is_label_file, named_as_written, read_label_file
 from ace_ray.images.readers.names import ANNOTATION, LISTS, is_a
 from ace_ray.images.readers.neighbours import Neighbours
 from ace_ray.images.readers.parquet import is_parquet, read_parquet
+from ace_ray.images.readers.split_lists import with_folder_splits
 from ace_ray.images.readers.tables import read_tables
 
 

@@ -1,5 +1,6 @@
 """Which labels, as people typed them, name the same class."""
 
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -8,8 +9,9 @@ _SYMBOL_LENGTH = 2  # In names this short, case carries meaning: letters, genoty
 
 
 def bare(label: str) -> str:
-    """Without the case, spacing and final full stop, which people vary."""
-    return " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")
+    """Without what people and programs vary: case, spacing, a final full stop, 1.0 for 1."""
+    spaced = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+    return re.sub(r"^(\d+)\.0+$", r"\1", spaced.rstrip(".\0"))
 
 
 def class_names(uses: Mapping[tuple[str, str], int], notes: list[str]) -> dict[str, str]:
@@ -28,7 +30,7 @@ def class_names(uses: Mapping[tuple[str, str], int], notes: list[str]) -> dict[s
             continue
         listed = " and ".join(map(repr, spellings))
         side_by_side = len({split for _, split in places}) < len(set(places))
-        if side_by_side and len(common) <= _SYMBOL_LENGTH:
+        if side_by_side and len(common) <= _SYMBOL_LENGTH and not common.isdecimal():
             notes.append(f"{listed} were read as separate classes.")
         else:
             merged |= dict.fromkeys(spellings, spellings[0])

@@ -295,3 +295,15 @@ def test_a_list_with_several_labels_for_an_image_is_refused(write, survey):
     root = write(FLAT | {"t.txt": rows("{name} {k}").replace("3.jpg 1", "3.jpg 1 0")})
     with pytest.raises(InputError, match=r"Line 4 .* one label"):
         survey(root)
+
+
+def test_gaps_sums_and_decimal_points_among_numbers_are_no_classes(write, survey):
+    table = "file,label\n0.jpg,0\n1.jpg,1.0\n2.jpg,NaN\n3.jpg,1\n4.jpg,#N/A\n5.jpg,1\nTotal,3\n"
+    found = survey(write(FLAT | {"t.csv": table}))
+    assert summary(found) == ("0 1", {"": 4})
+    assert "2 rows of t.csv without a label" in str(found.notes)
+
+
+def test_a_path_that_no_file_can_have_is_a_missing_file(write, survey):
+    found = survey(write(FLAT | {"t.csv": rows("{name},{kind}") + "a\0.jpg,ant\n"}))
+    assert "1 file named in" in str(found.notes)

@@ -42,6 +42,7 @@ PROVEN = {
         ["{seg_train/seg_train,seg_test/seg_test}/{sea,street}/", "seg_pred/seg_pred/"],
         ("sea street", BOTH),
     ),
+    "Food-11": (["{training,validation,evaluation}/{egg,rice}/"], ("egg rice", BOTH | {"val": 6})),
     "a prefix": (["bugs_{train,test}/{ant,bee}/"], ("ant bee", BOTH)),
     "a glued prefix": (["bugs{train,test}/{ant,bee}/"], ("ant bee", BOTH)),
     "camel case": (["{TrainSet,TestSet}/{ant,bee}/"], ("ant bee", BOTH)),
@@ -104,6 +105,10 @@ OPEN = {
     "half of the leaves recur": (
         ["train/{a/fig,a/kiwi,b/yam}/", "test/{a/fig,b/beet}/"],
         {"split/class": 2, "split/any/class": 4},
+    ),
+    "train beside no other split": (
+        ["{bugs_train,bugs_more}/{ant,bee}/"],
+        {"bugs_train/class": 2, "any/class": 2, "class": 2},
     ),
     "two data sets": (
         ["{small,large}/{train,test}/{ant,bee,fly}/"],

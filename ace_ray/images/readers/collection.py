@@ -12,6 +12,7 @@ from ace_ray.images.io.files import File
 from ace_ray.images.readers import lists
 from ace_ray.images.readers.choices import Choice, Undecided, working
 from ace_ray.images.readers.columns import are_synonyms, named_label, possible_labels
+from ace_ray.images.readers.flat_splits import label_flat_splits
 from ace_ray.images.readers.folders import ImageFolders, NoClassFolders, ignored
 from ace_ray.images.readers.label_files import (
     SUFFIXES,
@@ -21,8 +22,8 @@ from ace_ray.images.readers.label_files import (
 )
 from ace_ray.images.readers.names import ANNOTATION, CONTAINER, EXTRA, PART, are_batches, is_a
 from ace_ray.images.readers.neighbours import Neighbours
+from ace_ray.images.readers.split_lists import listed_splits, with_folder_splits, with_listed_splits
 from ace_ray.images.readers.tables import ImageTable, read_tables, row_splits
-from ace_ray.images.readers.tree import Branch, split_folders
 from ace_ray.wording import some, suggestion
 
 Family = list[ImageTable]
@@ -42,7 +43,7 @@ class ImageCollection:
             if reading.layout:
                 raise
             return self._without_folders(doubt, reading)
-        samples, used = lists.label_flat_splits(samples, self._tables, reading)
+        samples, used = label_flat_splits(samples, self._tables, reading)
         if reading.label is not None and not used:
             if reading.layout or not self._labelling:
                 raise InputError(
@@ -54,7 +55,7 @@ class ImageCollection:
             return self._folders.finish(samples, used, reading)
         if self._tables_overrule(samples):
             return self._from_tables(self._best(), reading)
-        samples = self._with_listed_splits(samples, used, reading)
+        samples = with_listed_splits(samples, self._tables, self._folders.others, used, reading)
         self._note_unused(used, reading)
         return self._folders.finish(samples, used, reading)
 
@@ -128,7 +129,7 @@ class ImageCollection:
     def _plain_labels(self) -> dict[str, str]:
         """Each image's label in the first family that has an unmistakable label column."""
         for family in self._labelling:
-            found = {}
+            found: dict[str, str] = {}
             for table in family:
                 unheaded = len(table.columns) == 1 and min(table.columns).startswith("column ")
                 if name := min(table.columns) if unheaded else named_label(table.columns):
@@ -171,45 +172,13 @@ class ImageCollection:
         reading.notes.append(f"Labels were read from {some(file.path for file in used)}.")
         samples = read_tables(family, reading)
         if not reading.layout:
-            samples = self._with_listed_splits(samples, used, reading)
+            samples = with_listed_splits(samples, self._tables, self._folders.others, used, reading)
         listed = lists.paths_in(family)
         unlisted = [file.path for file in self._folders.all if file.path not in listed]
         reading.notes.extend(ignored(unlisted, "image", "that no label file names"))
         unused = {*self._folders.others} - {*used}
         reading.notes.extend(ignored([file.path for file in unused], "other file", "in the source"))
         return named_as_written(with_folder_splits(samples), family)
-
-    def _with_listed_splits(
-        self, samples: list[Sample], used: list[File], reading: Reading
-    ) -> list[Sample]:
-        """Gives a source without splits those of its lists, and adds the lists to `used`."""
-        if len({sample.split for sample in samples}) > 1:
-            return samples
-        paths = {sample.file.path for sample in samples if sample.label}
-        offers = [
-            ([t.file for t in f], lists.listed_splits(f)) for f in lists.families(self._tables)
-        ]
-        for table in self._tables:
-            if joined := lists.joined_splits(table, self._folders.others):
-                offers.append(([table.file, joined[0]], joined[1]))
-        offers = [(files, splits) for files, splits in offers if _divides(splits, paths)]
-        if not offers:
-            return samples
-        files, splits = offers[0]
-        if any(other != splits for _, other in offers):
-            names = some((",".join(file.path for file in files) for files, _ in offers), 2)
-            reading.notes.append(f"Ignored the lists of splits, since they disagree: {names}.")
-            return samples
-        used += files
-        reading.notes.append(f"Splits were read from {some(file.path for file in files)}.")
-        others = "" if "train" in splits.values() else "train"
-        if not others:
-            reading.notes.extend(ignored(list(paths - splits.keys()), "image", "in none of those"))
-        return [
-            sample._replace(split=split)
-            for sample in samples
-            if (split := splits.get(sample.file.path, others))
-        ]
 
     def _note_unused(self, used: list[File], reading: Reading) -> None:
         unused = [f for f in self._labelling if not {table.file for table in f} & {*used}]
@@ -218,18 +187,6 @@ class ImageCollection:
             reading.notes.append(f"Labels were read from the folders. Instead, {found[0]}.")
         for file, fault in list(self._faults.items())[:3]:
             reading.notes.append(f"{file.path} was not used: {fault}")
-
-
-def with_folder_splits(samples: list[Sample]) -> list[Sample]:
-    """Where a table gives no splits but all its images lie in split folders, those count."""
-    if any(sample.split for sample in samples):
-        return samples
-    folders = [tuple(sample.file.path.split("/")[:-1]) for sample in samples]
-    splits = split_folders(Branch.of((folder, "", 1) for folder in set(folders)))
-    of = {f: splits[f[:n]] for f in set(folders) for n in range(len(f) + 1) if f[:n] in splits}
-    if len(of) < len(set(folders)) or "train" not in of.values():
-        return samples
-    return [s._replace(split=of[folder]) for s, folder in zip(samples, folders, strict=True)]
 
 
 def _has_labels(table: ImageTable) -> bool:
@@ -252,19 +209,11 @@ def _repeats(family: Family, first: Family) -> bool:
         }
         for tables in (family, first)
     ]
-    splits = lists.listed_splits(family)
-    same_splits = len(set(splits.values())) < 2 or splits == lists.listed_splits(first)
+    splits = listed_splits(family)
+    same_splits = len(set(splits.values())) < 2 or splits == listed_splits(first)
     return (
         same_splits
         and len(rows[0] - rows[1])
         <= len(lists.paths_in(family) - lists.paths_in(first))
         <= len(rows[0]) / 10
     )
-
-
-def _divides(splits: dict[str, str], paths: set[str]) -> bool:
-    """Whether lists divide these images: with train and more, or by naming a test part alone."""
-    kinds = {splits[path] for path in paths & splits.keys()}
-    if "train" in kinds:
-        return len(kinds) > 1
-    return "test" in kinds and 2 * len(paths & splits.keys()) <= len(paths)

@@ -17,6 +17,7 @@ from ace_ray.images.readers.names import (
     are_views,
     count_up,
     is_a,
+    split_in,
     split_named,
 )
 from ace_ray.images.readers.tree import Branch, Folder, split_folders
@@ -118,7 +119,8 @@ def _classes_first(branch: Branch, top: Folder, folders: list[Folder]) -> Outlin
     held_out, aside = {}, set()
     for name, child in sorted(inside.items()):
         split = split_named(name)
-        if split == "train" and len(child.children) > 1 and not child.own:  # Else it is a vehicle.
+        is_train = split == "train" or (split_in(name) == "train" and _name_classes(child.children))
+        if is_train and len(child.children) > 1 and not child.own:  # Else it is a vehicle.
             raise Undecided(
                 f"{name}/ looks like a split, unlike {some(sorted(inside.keys() - {name}))}.",
                 [
@@ -149,9 +151,12 @@ def _holds_classes(root: Branch, parent: Folder) -> bool:
     """Whether the splits in this folder share subfolders: then it is a data set, and no class."""
     splits = root.at(parent).children.values()
     uses = Counter(name for split in splits for name in split.at(split.chain()).children)
-    shared = [name for name in uses if uses[name] > 1]
-    incidental = are_views(shared) or are_batches(shared) or are_serial(shared)
-    return len(shared) > 1 and (count_up(shared) or not incidental)
+    return _name_classes([name for name in uses if uses[name] > 1])
+
+
+def _name_classes(names: Collection[str]) -> bool:
+    incidental = are_views(names) or are_batches(names) or are_serial(names)
+    return len(names) > 1 and (count_up(names) or not incidental)
 
 
 def _wrappers(root: Branch, splits: Collection[Folder]) -> dict[Folder, int]:
@@ -198,7 +203,7 @@ def _each_level(outline: Outline, counts: Mapping[tuple[Folder, str], int]) -> l
 
 
 def _check_splits_agree(meanings: Mapping[Folder, Meaning], outline: Outline) -> None:
-    labels = defaultdict(set)
+    labels: defaultdict[str, set[str]] = defaultdict(set)
     for meaning in meanings.values():
         labels[meaning.split] |= {bare(meaning.label)} - {""}
     trained = labels.get("train", set())

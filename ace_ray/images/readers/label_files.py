@@ -12,9 +12,12 @@ from ace_ray.images.io.formats import has_image_suffix, refuse_unreadable
 from ace_ray.images.readers.columns import IMAGE_COLUMNS, first_named, named_label, plain
 from ace_ray.images.readers.neighbours import Neighbours, normal
 from ace_ray.images.readers.tables import ImageTable
+from ace_ray.images.spelling import bare
 
 SUFFIXES = ("csv", "tsv", "txt", "lst", "list")
 _SAMPLE_ROWS = 100
+_SUMS = ("total", "grand total", "sum", "count")
+_GAP = re.compile(r"nan?|n/a|null|[-?]|#[\w/]+[!?]?", re.IGNORECASE)
 
 Exists = Callable[[str], bool]
 
@@ -38,8 +41,12 @@ def read_label_file(file: File, neighbours: Neighbours) -> ImageTable:
             )
         if cells != header:
             rows.append((cells + [""] * len(header))[: len(header)])
-    columns = {name: [row[i] for row in rows] for i, name in enumerate(header) if name}
+    columns = {
+        name: _without_gaps([row[i] for row in rows]) for i, name in enumerate(header) if name
+    }
     paths = columns.pop(_path_column(file, columns, exists))
+    if paths and bare(paths[-1]).rstrip(":") in _SUMS and not exists(paths[-1]):
+        paths[-1] = ""
     kept = [row for row, path in enumerate(paths) if path]
     images = [neighbours.find(file, paths[row]) for row in kept]
     refuse_unreadable(images)
@@ -56,6 +63,15 @@ def read_label_file(file: File, neighbours: Neighbours) -> ImageTable:
 def named_as_written(samples: list[Sample], tables: Sequence[ImageTable]) -> list[Sample]:
     written = {path: name for table in tables for path, name in table.written.items()}
     return [Sample(File(written[s.file.path], *s.file[1:]), *s[1:]) for s in samples]
+
+
+def _without_gaps(cells: list[str]) -> list[str]:
+    """Among numbers, NaN or #N/A is a gap. Among words, NA may be North America."""
+    values = set(cells) - {""}
+    gaps = set(filter(_GAP.fullmatch, values))
+    if gaps and len(values - gaps) > 1 and all(bare(cell).isdecimal() for cell in values - gaps):
+        return ["" if cell in gaps else cell for cell in cells]
+    return cells
 
 
 def _lines(file: File, exists: Exists) -> list[Line]:
@@ -131,13 +147,9 @@ def _header_and_body(file: File, lines: list[Line], exists: Exists) -> tuple[lis
 
 def _is_data(cells: list[str], body: list[list[str]]) -> bool:
     """Whether a row's last cell comes again below it, as a label does and a heading does not."""
-    return (
-        not named_label(cells)
-        and any(
-            row != cells and len(row) == len(cells) and row[-1] == cells[-1] != "" for row in body
-        )
-        and len(cells) == 2
-    )
+    if len(cells) != 2 or not cells[1] or named_label(cells):
+        return False
+    return any(row[1:] == cells[1:] and row != cells for row in body)
 
 
 def _checked(file: File, header: list[str]) -> list[str]:

@@ -3,10 +3,12 @@
 import re
 from collections.abc import Collection
 
+from ace_ray.images.spelling import bare
+
 SPLIT_WORDS = {
     **dict.fromkeys(["train", "training", "trainval", "treino", "treinamento"], "train"),
     **dict.fromkeys(["val", "valid", "validation", "validate", "validação", "validacao"], "val"),
-    **dict.fromkeys(["dev", "eval"], "val"),
+    **dict.fromkeys(["dev", "eval", "evaluation"], "val"),
     **dict.fromkeys(["test", "testing", "holdout", "teste"], "test"),
     **dict.fromkeys(["calibration", "calib"], "calibration"),
 }
@@ -54,7 +56,7 @@ def is_placeholder(label: str) -> bool:
 
 def split_named(name: str) -> str:
     """The split that a name such as Train, valid or test_set stands for, or ""."""
-    match = _SPLIT_NAME.fullmatch(name.strip().casefold())
+    match = _SPLIT_NAME.fullmatch(bare(name))
     return SPLIT_WORDS[match[1]] if match else ""
 
 

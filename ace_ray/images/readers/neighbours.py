@@ -59,7 +59,9 @@ class Neighbours:
         inside = place.removeprefix(f"{self._root}/") if self._root else place
         # One listing of a bucket is quicker than a request for each image.
         known = self._listed.get(inside) if self._uri or self._files is not None else None
-        return known or (look_up(self._uri, place, inside) if self._root else None)
+        return known or (
+            look_up(self._uri, place, inside) if self._root and "\0" not in place else None
+        )
 
     @cached_property
     def _listed(self) -> dict[str, File]:

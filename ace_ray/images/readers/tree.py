@@ -79,10 +79,10 @@ def _splits_among(folders: Mapping[str, Branch], parent: str) -> dict[str, str]:
     if paired or (len(set(worded.values())) > 1 and forking and forking <= worded.keys()):
         # Beside Test, test-multiple_fruits is something else.
         exact = set(map(split_named, folders))
-        return {
-            name: split
-            for name, split in (worded | paired).items()
-            if split_named(name) or split not in exact
-        }
+        found = {n: s for n, s in (worded | paired).items() if split_named(n) or s not in exact}
+        final = [name for name in found if "evaluation" in words(name)]
+        if "test" not in found.values() and list(found.values()).count("val") > len(final):
+            return found | dict.fromkeys(final, "test")  # Beside validation, it comes last.
+        return found
     plain = all(parsed[name][1] in ("", "".join(words(parent))) for name in worded)
     return worded if plain and len(worded) == len(folders) else {}
