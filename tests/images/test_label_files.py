@@ -307,3 +307,8 @@ def test_gaps_sums_and_decimal_points_among_numbers_are_no_classes(write, survey
 def test_a_path_that_no_file_can_have_is_a_missing_file(write, survey):
     found = survey(write(FLAT | {"t.csv": rows("{name},{kind}") + "a\0.jpg,ant\n"}))
     assert "1 file named in" in str(found.notes)
+
+
+def test_a_models_classes_choose_the_column(write, survey):
+    found = survey(write(tiny_imagenet()) / "val", known_classes=["ant", "bee", "fly"])
+    assert summary(found) == ("ant bee", {"": 4})

@@ -59,6 +59,7 @@ PROVEN = {
     "a flat test folder among classes": (["{ant,bee,test}/"], ("ant bee", {"": 6})),
     "an unlabelled folder": (["{ant,bee,unlabeled}/"], ("ant bee", {"": 6})),
     "test/unknown": (["train/{ant,bee}/", "test/unknown/"], ("ant bee", {"": 6})),
+    "folders in test/unknown": (["train/{ant,bee}/", "test/unknown/{x,y}/"], ("ant bee", {"": 6})),
     "test/test": (["train/{ant,bee}/", "test/test/"], ("ant bee", {"": 6})),
     "a flat test1": (["train/{ant,bee}/", "test1/"], ("ant bee", {"": 6})),
     "unknown in test alone": (["{train,test}/{ant,bee}/", "test/unknown/"], ("ant bee", BOTH)),
@@ -112,7 +113,7 @@ OPEN = {
     ),
     "two data sets": (
         ["{small,large}/{train,test}/{ant,bee,fly}/"],
-        {"large/split/class": 3, "small/split/class": 3, "class/split": 2},
+        {"large/split/class": 3, "small/split/class": 3, "any/split/class": 3, "class/split": 2},
     ),
     "splits of other classes": (
         ["train/{ant,bee}/", "test/{fly,moth}/"],

@@ -56,7 +56,7 @@ class ImageCollection:
         if self._tables_overrule(samples):
             return self._from_tables(self._best(), reading)
         samples = with_listed_splits(samples, self._tables, self._folders.others, used, reading)
-        self._note_unused(used, reading)
+        self._note_unused(samples, reading)
         return self._folders.finish(samples, used, reading)
 
     @cached_property
@@ -159,7 +159,8 @@ class ImageCollection:
             return False
         if all(is_a(name, CONTAINER, ANNOTATION, EXTRA, PART) for name in names):
             return True
-        if 2 * len(both) > len(labels) or are_batches(names):
+        differs = 2 * len(both) > len(labels) and not _agrees(self._labelling[0], samples)
+        if differs or are_batches(names):
             by_folders = ["split/class", "split/.../class"] if in_train else ["class", ".../class"]
             raise Undecided(
                 f"The folders and {lists.as_layout(self._labelling[0])} give different labels.",
@@ -180,8 +181,8 @@ class ImageCollection:
         reading.notes.extend(ignored([file.path for file in unused], "other file", "in the source"))
         return named_as_written(with_folder_splits(samples), family)
 
-    def _note_unused(self, used: list[File], reading: Reading) -> None:
-        unused = [f for f in self._labelling if not {table.file for table in f} & {*used}]
+    def _note_unused(self, samples: list[Sample], reading: Reading) -> None:
+        unused = [family for family in self._labelling if not _agrees(family, samples)]
         choices = [Choice(layout=lists.as_layout(f)) for f in unused[:1] if len(f) < 5]
         if found := working(choices, self.read, replace(reading, group=None)):
             reading.notes.append(f"Labels were read from the folders. Instead, {found[0]}.")
@@ -192,6 +193,16 @@ class ImageCollection:
 def _has_labels(table: ImageTable) -> bool:
     columns = {name: c for name, c in table.columns.items() if name != row_splits(table)[0]}
     return bool(named_label(columns) or possible_labels(columns))
+
+
+def _agrees(family: Family, samples: list[Sample]) -> bool:
+    """Whether a column of the largest table sorts its images as their folders do."""
+    labels = {sample.file.path: sample.label for sample in samples if sample.label}
+    table = max(family, key=lambda table: len(table.images))
+    rows = [row for row, image in enumerate(table.images) if image.path in labels]
+    by_folder = [labels[table.images[row].path] for row in rows]
+    columns = (possible_labels(table.columns) | table.columns).values()
+    return any(are_synonyms([cells[row] for row in rows], by_folder) for cells in columns)
 
 
 def _is_sibling(file: File, family: Family) -> bool:

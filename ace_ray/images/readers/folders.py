@@ -1,7 +1,7 @@
 """Labels images by the folders that they lie in."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from ace_ray.images.catalogue import Reading, Sample, grouped_by_path
@@ -76,14 +76,14 @@ class ImageFolders:
         self._check(samples, meanings, reading)
         return samples
 
-    def finish(self, samples: list[Sample], used: Iterable[File], reading: Reading) -> list[Sample]:
+    def finish(self, samples: list[Sample], used: Sequence[File], reading: Reading) -> list[Sample]:
         """The labelled samples, named from their top folder. Notes all that is left out."""
         notes, top = reading.notes, self._top
         labelled = [sample for sample in samples if sample.label]
         if top:
             notes.append(f"Classes were read from {'/'.join(top)}/.")
         notes += self._nesting(labelled, reading)
-        notes += ignored(self._empty_folders(), "folder", "without images")
+        notes += ignored(self._empty_folders(used), "folder", "without images")
         bare_splits = {sample.split for sample in samples} - {s.split for s in labelled} - {""}
         for split in sorted(bare_splits):
             names = sorted(sample.file.path for sample in samples if sample.split == split)
@@ -164,8 +164,9 @@ class ImageFolders:
                 notes[-1] += " To keep each in one split, set data.layout=class/group."
         return notes
 
-    def _empty_folders(self) -> list[str]:
-        filled = {folder[:depth] for folder in self.images for depth in range(len(folder) + 1)}
+    def _empty_folders(self, used: Sequence[File] = ()) -> list[str]:
+        useful = [*self.images, *map(_folder, used)]
+        filled = {folder[:depth] for folder in useful for depth in range(len(folder) + 1)}
         listed = [PurePosixPath(file.path).parts for file in self._files if not file.name]
         return ["/".join(f) for f in listed if f not in filled and f[:-1] in filled]
 

@@ -17,6 +17,7 @@ from ace_ray.images.readers.names import (
     are_views,
     count_up,
     is_a,
+    is_placeholder,
     split_in,
     split_named,
 )
@@ -42,9 +43,10 @@ def infer(sizes: Mapping[Folder, int], known: Collection[str]) -> dict[Folder, M
     if known and (meanings := _by_known_classes(outline, sizes, known)):
         return meanings
     rests = outline.rests
+    # The only patient of test/patient/class is no false label.
     deep = {rest[0] for rest, _ in rests.values() if rest[1:] and not is_a(rest[-1], CONTAINER)}
     false = false_labels((rest[0], split) for rest, split in rests.values() if rest)
-    false -= {use for use in false if use[0] in deep}  # The one patient of test/patient/class.
+    false -= {use for use in false if use[0] in deep and not is_placeholder(use[0])}
     counts: Counter[tuple[Folder, str]] = Counter()
     for folder, (rest, split) in rests.items():
         if rest and (rest[0], split) not in false:
@@ -87,7 +89,7 @@ def _outline(root: Branch, top: Folder, folders: Collection[Folder]) -> Outline:
         raise Undecided(
             f"{some(f'{pattern(parent)}/' for parent in parents)} each hold splits.",
             [pattern(parent, "split", "class") for parent in sets[:8]]
-            + [pattern(top, *levels, "split") for levels in (["class"], ["...", "class"])],
+            + [pattern(top, levels) for levels in ("any/split/class", "class/split")],
         )
     strays = [f for f in inside if f not in owner and not any(map(_is_aside, f[len(top) :]))]
     is_one_set = parents == [top] or (
@@ -167,7 +169,12 @@ def _wrappers(root: Branch, splits: Collection[Folder]) -> dict[Folder, int]:
     skips = {}
     for split, chain in chains.items():
         unforked = max(len(chain) - (not root.at(split + chain).children), 0)
-        skips[split] = next((i for i, name in enumerate(chain) if bare(name) in classes), unforked)
+        ends = (
+            depth
+            for depth, name in enumerate(chain)
+            if bare(name) in classes or (is_placeholder(name) and not is_a(name, CONTAINER))
+        )
+        skips[split] = next(ends, unforked)
     return skips
 
 

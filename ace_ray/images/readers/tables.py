@@ -17,6 +17,7 @@ from ace_ray.images.readers.columns import (
 )
 from ace_ray.images.readers.names import CONTAINER, is_a, split_in, split_named
 from ace_ray.images.readers.unlabelled import false_labels
+from ace_ray.images.spelling import bare
 from ace_ray.wording import count, some
 
 _DUMMY_ROWS = 10  # So many test rows that all say 0 are a form to fill in.
@@ -94,7 +95,10 @@ def _labels(
 ) -> list[Sequence[str]]:
     """Each table's labels. Where no heading settles it, all the tables choose a column together."""
     named = [
-        named_label(table.declared) or named_label(columns) or _only(table.declared)
+        named_label(table.declared)
+        or named_label(columns)
+        or _only(table.declared)
+        or _with_known_classes(columns, reading)
         for table, columns in zip(tables, candidates, strict=True)
     ]
     names = list(dict.fromkeys(name for columns in candidates for name in columns))
@@ -122,9 +126,18 @@ def _labels(
         labels = [[next(remaining) for _ in table.images] for table in tables]
     if unused := [name for name in names if name not in chosen and name not in named]:
         reading.notes.append(
-            f"Labels were read from the column {some(chosen)}; ignored: {some(unused)}."
+            f"Labels were read from {some(chosen)}. Other columns were ignored: {some(unused)}."
         )
     return labels
+
+
+def _with_known_classes(columns: dict[str, Sequence[str]], reading: Reading) -> str | None:
+    """The one column that holds nothing but classes of the model to be scored."""
+    if not (known := set(map(bare, reading.known_classes))):
+        return None
+    values = {name: set(map(bare, set(cells))) - {""} for name, cells in columns.items()}
+    fitting = [name for name in columns if values[name] and values[name] <= known]
+    return _only(fitting) if not known <= {"0", "1"} else None  # Any one-hot column fits those.
 
 
 def _only(names: Sequence[str]) -> str | None:
