@@ -90,6 +90,8 @@ PROVEN = {
         ["{cat,freight_train,test_tube,valley}/"],
         ("cat freight_train test_tube valley", {"": 12}),
     ),
+    "classes that sound like partners": (["{retrain,retest,ok}/"], ("ok retest retrain", {"": 9})),
+    "no_label as a class": (["{label,no_label,torn}/"], ("label no_label torn", {"": 9})),
     "valid and invalid": (["{valid,invalid}/"], ("invalid valid", {"": 6})),
     "control and test": (["{control,test}/"], ("control test", {"": 6})),
     "masks as a class": (["{masks,faces}/"], ("faces masks", {"": 6})),

@@ -17,7 +17,7 @@ _FEWEST_IMAGES = 3  # One each for training, validation and test.
 Reader = Callable[[Reading], list[Sample]]
 
 
-class Choice(NamedTuple):
+class ReadingChoice(NamedTuple):
     """Values for `data.layout` and `data.label`, and what they give, if that is known already."""
 
     layout: str | None = None
@@ -33,9 +33,9 @@ class Choice(NamedTuple):
 class Undecided(InputError):
     """The source does not show which reading is meant."""
 
-    def __init__(self, problem: str, choices: Iterable[Choice | str] = ()) -> None:
+    def __init__(self, problem: str, choices: Iterable[ReadingChoice | str] = ()) -> None:
         super().__init__(problem)
-        self.choices = [Choice(layout=c) if isinstance(c, str) else c for c in choices]
+        self.choices = [ReadingChoice(layout=c) if isinstance(c, str) else c for c in choices]
 
 
 def deciding(read: Reader, reading: Reading) -> list[Sample]:
@@ -48,9 +48,11 @@ def deciding(read: Reader, reading: Reading) -> list[Sample]:
         raise InputError(f"{doubt}{advice}") from None
 
 
-def working(choices: Sequence[Choice], read: Reader, reading: Reading) -> list[Choice]:
+def working(
+    choices: Sequence[ReadingChoice], read: Reader, reading: Reading
+) -> list[ReadingChoice]:
     """The choices that give two classes or more. Each is tried, so none is refused later."""
-    found: dict[object, Choice] = {}
+    found: dict[object, ReadingChoice] = {}
     for result, choice in islice(_tried(choices, read, reading), _MOST_SHOWN):
         found.setdefault(result, choice)
     return list(found.values())
@@ -65,8 +67,8 @@ def outcome(labels: Iterable[str]) -> str:
 
 
 def _tried(
-    choices: Sequence[Choice], read: Reader, reading: Reading
-) -> Iterator[tuple[object, Choice]]:
+    choices: Sequence[ReadingChoice], read: Reader, reading: Reading
+) -> Iterator[tuple[object, ReadingChoice]]:
     """Each choice that works, after a value that is equal for choices that come to the same."""
     for choice in choices:
         if choice.outcome:

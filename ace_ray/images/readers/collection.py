@@ -10,7 +10,7 @@ from ace_ray.errors import InputError
 from ace_ray.images.catalogue import Reading, Sample
 from ace_ray.images.io.files import File
 from ace_ray.images.readers import lists
-from ace_ray.images.readers.choices import Choice, Undecided, working
+from ace_ray.images.readers.choices import ReadingChoice, Undecided, working
 from ace_ray.images.readers.columns import are_synonyms, named_label, possible_labels
 from ace_ray.images.readers.flat_splits import label_flat_splits
 from ace_ray.images.readers.folders import ImageFolders, NoClassFolders, ignored
@@ -183,7 +183,7 @@ class ImageCollection:
 
     def _note_unused(self, samples: list[Sample], reading: Reading) -> None:
         unused = [family for family in self._labelling if not _agrees(family, samples)]
-        choices = [Choice(layout=lists.as_layout(f)) for f in unused[:1] if len(f) < 5]
+        choices = [ReadingChoice(layout=lists.as_layout(f)) for f in unused[:1] if len(f) < 5]
         if found := working(choices, self.read, replace(reading, group=None)):
             reading.notes.append(f"Labels were read from the folders. Instead, {found[0]}.")
         for file, fault in list(self._faults.items())[:3]:

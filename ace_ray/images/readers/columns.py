@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from ace_ray.images.readers.choices import Choice, Undecided, outcome
+from ace_ray.images.readers.choices import ReadingChoice, Undecided, outcome
 from ace_ray.images.readers.names import UNLABELLED, are_batches, is_a, split_named
 from ace_ray.wording import some
 
@@ -91,7 +91,9 @@ def choose_label(columns: Columns, source: str, wanted: str | None) -> tuple[str
         problem = f"{source} needs a column named label."
     if not possible:
         problem += f" Its other columns are: {some(columns, 20) or 'none'}."
-    choices = [Choice(label=name, outcome=outcome(cells)) for name, cells in possible.items()]
+    choices = [
+        ReadingChoice(label=name, outcome=outcome(cells)) for name, cells in possible.items()
+    ]
     raise Undecided(problem, choices)
 
 

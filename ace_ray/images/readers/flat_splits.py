@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ace_ray.images.catalogue import Reading, Sample
 from ace_ray.images.io.files import File
-from ace_ray.images.readers.choices import Choice, Undecided, outcome
+from ace_ray.images.readers.choices import ReadingChoice, Undecided, outcome
 from ace_ray.images.readers.columns import (
     first_named,
     named_label,
@@ -62,7 +62,10 @@ def _chosen(options: dict[str, list[str]], table: ImageTable, reading: Reading) 
     if len({tuple(labels) for labels in options.values()}) > 1:
         raise Undecided(
             f"Several columns of {table.file.path} could hold the labels.",
-            [Choice(label=name, outcome=outcome(labels)) for name, labels in options.items()],
+            [
+                ReadingChoice(label=name, outcome=outcome(labels))
+                for name, labels in options.items()
+            ],
         )
     return next(iter(options.values()), None)
 

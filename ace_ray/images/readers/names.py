@@ -22,8 +22,8 @@ ANNOTATION = re.compile(r"annotations?|masks?|segmentations?|trimaps|labels?|gt|
 EXTRA = re.compile(r"docs?|assets|figures?|papers?|src|meta(data)?|samples?|examples?|thumbnails")
 LISTS = re.compile(r"meta(data)?|lists?|splits?|imagesets")
 PART = re.compile(r"part|batch|shard|chunk")
-UNLABELLED = re.compile(r"unlabell?ed|unsorted|nolabels?|(to|single)?pred(ict(ions?)?)?|inference")
-_UNKNOWN = re.compile(r"unknown|none|null|nan|unclassified|all|")
+UNLABELLED = re.compile(r"unlabell?ed|unsorted|(to|single)?pred(ict(ions?)?)?|inference")
+_UNKNOWN = re.compile(r"unknown|nolabels?|none|null|nan|unclassified|all|")
 _BATCH = re.compile(
     r"(patient|subject|case|slide|specimen|video|clip|seq|sequence|session|batch|lot|part|fold|run"
     r"|day|week|month|year|site|hospital|lab|farm|cam|camera|device|scanner|source|shard|chunk)s?"

@@ -75,6 +75,8 @@ def _splits_among(folders: Mapping[str, Branch], parent: str) -> dict[str, str]:
         alike[rest].add(split)
     worded = {name: split for name, (split, _) in parsed.items() if split_in(name)}
     paired = {name: split for name, (split, rest) in parsed.items() if len(alike[rest]) > 1}
+    if len(parsed) < len(folders) and all(parsed[n][1] and not folders[n].children for n in paired):
+        paired = {}  # Flat, and among flat classes: retrain and retest.
     forking = {name for name, branch in folders.items() if parsed and branch.forks}
     if paired or (len(set(worded.values())) > 1 and forking and forking <= worded.keys()):
         # Beside Test, test-multiple_fruits is something else.
