@@ -1,124 +1,112 @@
-"""Latency and throughput of a model as it is exported: eval mode, float32, NCHW.
+"""Latency and throughput of a model as it is exported.
 
 Every candidate of a sweep is timed, so the budget is tight. `torch.utils.benchmark` spends at
 least two warm-up calls on each measurement, which is half a minute for VGG-16 at batch 64.
 """
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from time import perf_counter
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ace_ray.errors import InputError
-from ace_ray.shipping.programs import as_exported, random_images, to_onnx
+from ace_ray.measuring.clocks import Patience, Stopwatch
+from ace_ray.shipping.conversion import convert
+from ace_ray.shipping.programs import Shape, as_exported, random_images, shape_of
+from ace_ray.shipping.sessions import Session
 
 THROUGHPUT_BATCH = 64
-_WARM_UP_SECONDS = 0.03
-_TIMED_SECONDS = 0.12
-# On a CPU, the one-off costs of a first call are lost in a call this long.
-_NEEDS_NO_WARM_UP_SECONDS = 2.0
-_ENOUGH_SECONDS = 1.0  # of timed batches, even if they are fewer than three
-
-# Prepares the input, and returns a call that ends only when the output is computed.
-_Runner = Callable[[Tensor], Callable[[], object]]
-Trunks = dict[str, tuple[float, torch.Size]]  # the seconds of a batch, and its output's shape
+_LONGEST_BATCH_SECONDS = 0.5  # on a CPU, a slow model gains next to nothing from a larger batch
+_SINGLES = 7
+_FEW_CALLS_SECONDS = 0.05  # a batch that takes less is timed at least three times
 
 
 @dataclass(frozen=True, kw_only=True)
 class Speed:
     latency_ms: float  # the median, for one image
     latency_iqr_ms: float
-    throughput: float  # images per second, at batch 64
+    throughput: float  # images per second
+    busy: bool = False  # the machine stayed busy, so these may be too slow
 
 
-def measure_speed(
-    model: nn.Module,
-    image_size: int,
+# From a number of images and the fewest calls: the seconds of each call, and whether it was busy.
+_Timer = Callable[[int, int], tuple[np.ndarray, bool]]
+
+
+def measure_speed(model: nn.Module | bytes, image_size: int | Shape, **settings: Any) -> Speed:
+    """Times a copy of a module, or an ONNX file. `image_size` may be (channels, height, width).
+
+    The `settings` are `device`, `threads`, `runtime` ("onnxruntime" or "torch") and `patience`.
+    """
+    with _timer(model, image_size, **settings) as time:
+        singles, busy = time(1, _SINGLES)
+        lower, median, upper = np.percentile(singles, [25, 50, 75]).tolist()
+        batch = THROUGHPUT_BATCH
+        if torch.device(settings.get("device", "cpu")).type == "cpu":
+            batch = int(np.clip(_LONGEST_BATCH_SECONDS // median, 2, THROUGHPUT_BATCH))
+        batches, still_busy = time(batch, 3 if batch * median < _FEW_CALLS_SECONDS else 1)
+    return Speed(
+        latency_ms=median * 1000,
+        latency_iqr_ms=(upper - lower) * 1000,
+        throughput=batch / float(np.median(batches)),
+        busy=busy or still_busy,
+    )
+
+
+def measure_latency(model: nn.Module | bytes, image_size: int | Shape, **settings: Any) -> float:
+    """The `latency_ms` of `measure_speed` alone."""
+    with _timer(model, image_size, **settings) as time:
+        return float(np.median(time(1, _SINGLES)[0])) * 1000
+
+
+@contextmanager
+def _timer(
+    model: nn.Module | bytes,
+    image_size: int | Shape,
     *,
     device: str | torch.device = "cpu",
     threads: int = 1,
-    runtime: str = "torch",
-    trunks: Trunks | None = None,
-) -> Speed:
-    """Times a copy of `model`, under "torch" or "onnxruntime".
-
-    Slow models that are given the same `trunks` and differ in their heads alone share one timing
-    of a batch through their convolutions. Latency is always that of the whole model.
-    """
+    runtime: str = "onnxruntime",
+    patience: Patience | None = None,
+) -> Iterator[_Timer]:
     if runtime not in ("torch", "onnxruntime"):
         raise InputError(f"the timing runtime must be torch or onnxruntime, not {runtime!r}")
     if threads < 1:
         raise InputError(f"timing needs at least one thread, not {threads}")
     device = _checked_device(device)
+    shape = shape_of(image_size)
+    alone = device.type == "cpu" and threads == 1
+    watch = Stopwatch(threads=threads, on_this_thread=alone, patience=patience or Patience())
+
+    def time(count: int, at_least: int) -> tuple[np.ndarray, bool]:
+        found = watch.time(prepare(random_images(count, shape)), at_least=at_least)
+        # The time on a core leaves out the waits that a busy machine adds. A module may also
+        # wait by itself, which is part of its latency.
+        waited = found.busy and alone and runtime == "onnxruntime"
+        fine = found.cpu.all()  # some systems count that time in ticks
+        return np.minimum(found.cpu, found.wall) if waited and fine else found.wall, found.busy
 
     threads_before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:
-        model = as_exported(model)
         if runtime == "torch":
-            runner = _torch_runner(model, device)
+            if isinstance(model, bytes):
+                raise InputError(
+                    "an ONNX file, such as an int8 model, is timed by onnxruntime alone"
+                )
+            prepare = partial(_torch_call, as_exported(model, shape).to(device), device)
         else:
-            runner = _onnx_runner(model, image_size, device, threads)
-        singles = _time_calls(runner(random_images(1, image_size)), at_least=7)
-        images, seconds = random_images(THROUGHPUT_BATCH, image_size), None
-        slow = min(singles) * THROUGHPUT_BATCH > _NEEDS_NO_WARM_UP_SECONDS
-        if trunks is not None and slow and (runtime, device.type) == ("torch", "cpu"):
-            seconds = _time_in_halves(model, images, trunks)
-        seconds = seconds or _time_batch(runner(images), device)
+            file = model if isinstance(model, bytes) else convert(model, shape)
+            gpu = (device.index or 0) if device.type == "cuda" else None
+            prepare = partial(_onnx_call, Session(file, threads=threads, gpu=gpu))
+        yield time
     finally:
         torch.set_num_threads(threads_before)
-
-    lower, median, upper = (np.percentile(singles, [25, 50, 75]) * 1000).tolist()
-    return Speed(
-        latency_ms=median,
-        latency_iqr_ms=upper - lower,
-        throughput=THROUGHPUT_BATCH / seconds,
-    )
-
-
-def _time_in_halves(model: nn.Module, images: Tensor, trunks: Trunks) -> float | None:
-    from ace_ray.training import frozen
-
-    try:
-        halves = frozen.cut(model)
-    except InputError:
-        return None
-    trunk, head = (_torch_runner(half, images.device) for half in (halves.trunk, halves.head))
-    shapes = [value.shape for value in halves.trunk.state_dict().values()]
-    key = f"{halves.trunk} {shapes} {images.shape} {torch.get_num_threads()}"
-    if key not in trunks:
-        trunks[key] = _time_batch(trunk(images), images.device), halves.trunk(images[:1]).shape
-    seconds, shape = trunks[key]
-    return seconds + _time_batch(head(torch.ones(len(images), *shape[1:])), images.device)
-
-
-def _time_batch(call: Callable[[], object], device: torch.device) -> float:
-    (first,) = _durations(call, at_least=1, seconds=0)
-    on_cpu = device.type == "cpu"
-    if on_cpu and first > _NEEDS_NO_WARM_UP_SECONDS:
-        return first
-    calls = min(math.ceil(_ENOUGH_SECONDS / first), 3) if on_cpu else 3
-    return float(np.median(_time_calls(call, at_least=calls, warmed=first)))
-
-
-def _time_calls(call: Callable[[], object], *, at_least: int, warmed: float = 0) -> list[float]:
-    _durations(call, at_least=0 if warmed else 1, seconds=_WARM_UP_SECONDS - warmed)
-    return _durations(call, at_least=at_least, seconds=_TIMED_SECONDS)
-
-
-def _durations(call: Callable[[], object], *, at_least: int, seconds: float) -> list[float]:
-    durations: list[float] = []
-    deadline = perf_counter() + seconds
-    while len(durations) < at_least or perf_counter() < deadline:
-        start = perf_counter()
-        call()
-        durations.append(perf_counter() - start)
-    return durations
 
 
 def _checked_device(device: str | torch.device) -> torch.device:
@@ -130,21 +118,18 @@ def _checked_device(device: str | torch.device) -> torch.device:
     return device
 
 
-def _torch_runner(model: nn.Module, device: torch.device) -> _Runner:
-    model = model.to(device)
+def _torch_call(model: nn.Module, device: torch.device, images: Tensor) -> Callable[[], object]:
+    """A call that ends only when the output is computed."""
+    images = images.to(device)
 
-    def run(images: Tensor) -> None:
+    def call() -> None:
         with torch.inference_mode():
             model(images)
         if device.type == "cuda":
             torch.cuda.synchronize(device)
 
-    return lambda images: partial(run, images.to(device))
+    return call
 
 
-def _onnx_runner(model: nn.Module, image_size: int, device: torch.device, threads: int) -> _Runner:
-    from ace_ray.shipping.sessions import Session  # timing under torch needs torch alone
-
-    gpu = (device.index or 0) if device.type == "cuda" else None
-    session = Session(to_onnx(model, image_size), threads=threads, gpu=gpu)
-    return lambda images: partial(session.logits, images.numpy())
+def _onnx_call(session: Session, images: Tensor) -> Callable[[], object]:
+    return partial(session.logits, images.numpy())

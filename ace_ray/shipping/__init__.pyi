@@ -1,9 +1,14 @@
 from .card import Card as Card
 from .exporting import export as export
+from .exporting import export_int8 as export_int8
 from .predicting import Prediction as Prediction
 from .predicting import Unreadable as Unreadable
 from .predicting import predict as predict
+from .proof import Evidence as Evidence
+from .saving import card_of as card_of
 from .saving import from_bytes as from_bytes
 from .saving import load as load
 from .saving import save as save
 from .saving import to_bytes as to_bytes
+from .scoring import Scorecard as Scorecard
+from .scoring import evaluate as evaluate

@@ -1,71 +1,129 @@
-"""Writes a model that runs without this package, and checks it before the file appears."""
+"""Writes a model with its card, and checks the file before it appears."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+import onnx
 import torch
 from torch import Tensor, nn
 
 from ace_ray import files
 from ace_ray.errors import InputError
 from ace_ray.shipping.card import CARD_NAME, Card
-from ace_ray.shipping.programs import as_exported, converting, random_images, to_onnx, to_program
+from ace_ray.shipping.conversion import to_onnx
+from ace_ray.shipping.programs import (
+    Runner,
+    agree,
+    as_exported,
+    check_logits,
+    converting,
+    to_program,
+)
+from ace_ray.shipping.proof import Evidence, prove
+from ace_ray.shipping.saving import from_bytes, to_bytes
+from ace_ray.shipping.sessions import Session
+from ace_ray.unwrapping import plain_copy
 
-_TOLERANCE = 1e-3  # of the largest logit
-_CHECKED_BATCHES = (1, 3)  # the model is traced on 2 images
-
-_Exported = Callable[[Tensor], Tensor]
+# Another processor may round an int8 sum the other way, and the layers after it amplify that.
+_INT8_SPARE = 0.25
 
 
-def export(model: nn.Module, card: Card, path: str | Path) -> float:
-    """Writes ONNX (.onnx) or a torch program (.pt2), with a dynamic batch and the card inside.
+def export(
+    model: nn.Module, card: Card, path: str | Path, evidence: Evidence | None = None
+) -> float:
+    """Writes ONNX (.onnx), a torch program (.pt2) or weights (.safetensors), with the card inside.
 
-    Returns the largest difference between the file's logits and the model's.
+    Nothing is written unless the file gives the model's logits, and the answers in `evidence`.
+    Returns the largest difference between its logits and the model's.
     """
     path = Path(path)
-    write = {".onnx": _write_onnx, ".pt2": _write_program}.get(path.suffix.lower())
-    if write is None:
-        raise InputError(f"cannot export to {path}: the name must end in .onnx or .pt2")
+    if not (write := _WRITERS.get(path.suffix.lower())):
+        raise InputError(
+            f"cannot export to {path}: the name must end in .onnx, .pt2 or .safetensors"
+        )
     with files.drafting(path) as draft, torch.no_grad():
-        model = as_exported(model)
-        batches = [random_images(count, card.size) for count in _CHECKED_BATCHES]
-        expected = torch.cat([_logits(model, images, card) for images in batches])
-        exported = write(model, card, draft)
+        ready = as_exported(model, card.shape, len(card.classes))
+        expected = _expected_logits(ready, card)
+        run = write(model, ready, card, draft)
         with converting(path.name):
-            found = torch.cat([exported(images) for images in batches])
+            found = check_logits(run, card.shape)
             difference = (found - expected).abs().max().item()
-        if not difference <= _TOLERANCE * expected.abs().max().item():
-            raise InputError(
-                f"{path} was not written: its logits differ from the model's by {difference:.3g}. "
-                "The model may be random, or keep state, in eval mode."
-            )
+        with _refusing(path):
+            if not agree(found, expected):
+                raise InputError(
+                    f"its logits differ from the model's by {difference:.3g}. "
+                    "The model may be random, or keep state, in eval mode."
+                )
+            if evidence:
+                prove(lambda x: torch.as_tensor(run(torch.from_numpy(x))).numpy(), card, evidence)
     return difference
 
 
-def _logits(model: nn.Module, images: Tensor, card: Card) -> Tensor:
-    with converting(f"a file for {card.size} px images"):
-        logits = model(images.clone())
-    if not isinstance(logits, Tensor) or logits.shape != (len(images), len(card.classes)):
-        found = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+def export_int8(
+    file: bytes, card: Card, path: str | Path, evidence: Evidence | None = None
+) -> None:
+    """Writes an ONNX file from `int8.quantize` as it is, with the card after it."""
+    path = Path(path)
+    if path.suffix.lower() != ".onnx":
         raise InputError(
-            f"the card names {len(card.classes)} classes, but for one image the model gives {found}"
+            f"cannot export to {path}: an int8 model exists only as ONNX. Name an .onnx file, "
+            "or choose the float model that it was made from."
+        )
+    with files.drafting(path) as draft, _refusing(path):
+        draft.write_bytes(file := _with_card(file, card))
+        session = Session(file)
+        if evidence:
+            prove(session.logits, card, evidence, _INT8_SPARE)
+
+
+@contextmanager
+def _refusing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path} was not written: {error}") from error
+
+
+def _expected_logits(model: nn.Module, card: Card) -> Tensor:
+    with converting("a file for any number of images"):
+        logits = check_logits(model, card.shape)
+    if logits.shape[1:] != (len(card.classes),):
+        raise InputError(
+            f"the card names {len(card.classes)} classes, "
+            f"but for one image the model gives {(1, *logits.shape[1:])}"
         )
     if not logits.isfinite().all():
         raise InputError("the model's logits are not finite; its training may have diverged")
     return logits
 
 
-def _write_onnx(model: nn.Module, card: Card, path: Path) -> _Exported:
-    from ace_ray.shipping.sessions import Session  # a torch program needs torch alone
-
-    data = to_onnx(model, card.size, {CARD_NAME: card.to_json()})
-    path.write_bytes(data)
-    session = Session(data, threads=torch.get_num_threads())
-    return lambda images: torch.from_numpy(session.logits(images.numpy()))
+def _with_card(file: bytes, card: Card) -> bytes:
+    """Protobuf merges messages that follow one another, so the graph's bytes stay as they are."""
+    entry = onnx.StringStringEntryProto(key=CARD_NAME, value=card.to_json())
+    return file + onnx.ModelProto(metadata_props=[entry]).SerializeToString()
 
 
-def _write_program(model: nn.Module, card: Card, path: Path) -> _Exported:
-    program = to_program(model, card.size)
+def _write_onnx(model: nn.Module, ready: nn.Module, card: Card, path: Path) -> Runner:
+    path.write_bytes(file := _with_card(to_onnx(ready, card.shape), card))
+    session = Session(file, threads=torch.get_num_threads())
+    return lambda images: session.logits(images.numpy())
+
+
+def _write_program(model: nn.Module, ready: nn.Module, card: Card, path: Path) -> Runner:
+    program = to_program(ready, card.shape)
     with converting("a torch program"):
         torch.export.save(program, path, extra_files={CARD_NAME: card.to_json()})
         return torch.export.load(path).module()
+
+
+def _write_weights(model: nn.Module, ready: nn.Module, card: Card, path: Path) -> Runner:
+    path.write_bytes(file := to_bytes(model, card))
+    return as_exported(from_bytes(plain_copy(model), file), card.shape, len(card.classes))
+
+
+_WRITERS: dict[str, Callable[[nn.Module, nn.Module, Card, Path], Runner]] = {
+    ".onnx": _write_onnx,
+    ".pt2": _write_program,
+    ".safetensors": _write_weights,
+}

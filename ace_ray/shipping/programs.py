@@ -1,66 +1,77 @@
-"""Turns a module into a graph that needs none of its code: a torch program, or ONNX."""
+"""Makes a module ready to leave: plain, with logits as its only output, or as a torch program."""
 
-import copy
 import io
 import logging
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.export import ExportedProgram
 
 from ace_ray.errors import InputError
-from ace_ray.shipping.saving import count_bytes
+from ace_ray.running import logits_in
+from ace_ray.unwrapping import plain_copy
 
-_ONNX_LIMIT_BYTES = 2**31  # protobuf's, on a single file
+Shape = tuple[int, int, int]  # of an image: channels, height, width
+Runner = Callable[[Tensor], Tensor | np.ndarray]  # from images to logits
+
+_TOLERANCE = 1e-3  # of the largest logit
+_CHECKED_BATCHES = (1, 3)
+TRACED_BATCH = 2
 
 
-def as_exported(model: nn.Module) -> nn.Module:
-    """A copy on the CPU, in eval mode, float32 and NCHW, however the model was trained."""
-    model = copy.deepcopy(model).to("cpu", torch.float32).eval().requires_grad_(False)
+class _LogitsOnly(nn.Module):
+    def __init__(self, model: nn.Module, classes: int | None) -> None:
+        super().__init__()
+        self.model, self.classes = model, classes
+
+    def forward(self, images: Tensor) -> Tensor:
+        return logits_in(self.model(images), images.shape[0], self.classes)
+
+
+def as_exported(model: nn.Module, shape: Shape, classes: int | None = None) -> nn.Module:
+    """A copy that returns logits alone: on the CPU, in eval mode, float32 and NCHW."""
+    model = plain_copy(model).to("cpu", torch.float32).eval().requires_grad_(False)
     for tensor in (*model.parameters(), *model.buffers()):
         if tensor.ndim == 4:  # contiguous() would leave a 1x1 kernel's channels-last strides
             tensor.data = tensor.data.clone(memory_format=torch.contiguous_format)
-    return model
+    with converting("a file for images of {} x {} x {}".format(*shape)), torch.no_grad():
+        output = model(random_images(1, shape))
+    is_logits = isinstance(output, Tensor) and output.ndim == 2
+    return model if is_logits else _LogitsOnly(model, classes).eval()
 
 
-def random_images(count: int, size: int) -> Tensor:
-    return torch.randn(count, 3, size, size, generator=torch.Generator().manual_seed(count))
+def shape_of(image_size: int | Shape) -> Shape:
+    return (3, image_size, image_size) if isinstance(image_size, int) else image_size
 
 
-def to_program(model: nn.Module, size: int) -> ExportedProgram:
-    """`model`, from `as_exported`, for any number of images of `size` px."""
+def random_images(count: int, shape: Shape) -> Tensor:
+    return torch.randn(count, *shape, generator=torch.Generator().manual_seed(count))
+
+
+def check_logits(run: Runner, shape: Shape) -> Tensor:
+    """The logits on random batches of other sizes than the traced one."""
+    batches = [random_images(count, shape) for count in _CHECKED_BATCHES]
+    return torch.cat([torch.as_tensor(run(images)) for images in batches])
+
+
+def agree(found: Tensor, expected: Tensor) -> bool:
+    if found.shape != expected.shape:
+        return False
+    return bool((found - expected).abs().max() <= _TOLERANCE * expected.abs().max())
+
+
+def to_program(model: nn.Module, shape: Shape) -> ExportedProgram:
+    """`model`, from `as_exported`, for any number of images."""
     with converting("a torch program"):
-        batch = {0: torch.export.Dim.DYNAMIC}
-        program = torch.export.export(model, (random_images(2, size),), dynamic_shapes=(batch,))
+        example, batch = random_images(TRACED_BATCH, shape), {0: torch.export.Dim.DYNAMIC}
+        program = torch.export.export(model, (example,), dynamic_shapes=(batch,))
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)  # it would ship the paths and lines of the source
     return program
-
-
-def to_onnx(model: nn.Module, size: int, metadata: Mapping[str, str] | None = None) -> bytes:
-    """`model`, from `as_exported`, as one ONNX file from `images` to `logits`."""
-    if count_bytes(model) >= _ONNX_LIMIT_BYTES:
-        raise InputError("a single ONNX file holds at most 2 GiB; export to .pt2, or prune first")
-    program = to_program(model, size)
-    with converting("ONNX"):
-        untranslated = torch.ops.aten.adaptive_max_pool2d.default
-        if any(node.target is untranslated for node in program.graph.nodes):
-            program = program.run_decompositions({untranslated: _adaptive_max_pool})
-        exported = torch.onnx.export(
-            program, input_names=["images"], output_names=["logits"], verbose=False
-        )
-        assert exported is not None
-        graph = exported.model.graph
-        if shape := graph.inputs[0].shape:
-            exported.rename_axes({str(shape[0]): "batch"})
-        graph.metadata_props.clear()  # the exporter's notes on where everything came from
-        for node in graph.all_nodes():
-            node.metadata_props.clear()
-        exported.model.metadata_props.update(metadata or {})
-        return exported.model_proto.SerializeToString()
 
 
 @contextmanager
@@ -85,18 +96,3 @@ def converting(target: str) -> Iterator[None]:
         ) from error
     finally:
         logging.disable(disabled)
-
-
-def _adaptive_max_pool(maps: Tensor, sides: list[int]) -> tuple[Tensor, Tensor]:
-    """ONNX has no adaptive pooling, so each window is gathered and then reduced."""
-    for axis, side in zip((-2, -1), sides, strict=True):
-        length = maps.shape[axis]
-        width = max(-(-(i + 1) * length // side) - i * length // side for i in range(side))
-        window = torch.arange(side).unsqueeze(1)
-        first, last = window * length // side, ((window + 1) * length - 1) // side
-        # A shorter window repeats its last index, which leaves its maximum alone.
-        indices = torch.minimum(first + torch.arange(width), last)
-        gathered = maps.index_select(maps.ndim + axis, indices.flatten())
-        maps = gathered.unflatten(axis, (side, width)).amax(axis)
-    # The operator also returns positions. A model that used them would fail the export's check.
-    return maps, torch.zeros_like(maps, dtype=torch.int64)

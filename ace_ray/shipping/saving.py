@@ -14,13 +14,17 @@ from torch import Tensor, nn
 
 from ace_ray import files
 from ace_ray.errors import InputError
+from ace_ray.shipping.card import CARD_NAME, Card
+from ace_ray.unwrapping import plain
 
 _LENGTH_BYTES = 8  # a safetensors file is the length of its JSON header, the header, then the data
 
 
-def to_bytes(model: nn.Module) -> bytes:
+def to_bytes(model: nn.Module, card: Card | None = None) -> bytes:
     """The same weights give the same bytes, whatever their device or memory format."""
     tensors, metadata = _distinct_tensors(model)
+    if card:
+        metadata = (metadata or {}) | {CARD_NAME: card.to_json()}
     storages = set()
     for key, tensor in tensors.items():
         storage = tensor.untyped_storage().data_ptr()
@@ -44,6 +48,15 @@ def from_bytes(skeleton: nn.Module, data: bytes) -> nn.Module:
     for alias, key in json.loads(metadata.get("tied", "{}")).items():
         state[alias] = state[key]
     return restore(skeleton, state).eval()
+
+
+def card_of(data: bytes) -> Card | None:
+    """The card of a safetensors file that `export` wrote. Other files have none."""
+    try:
+        text = _header(data)["__metadata__"][CARD_NAME]
+    except (KeyError, TypeError, ValueError):
+        return None
+    return Card.from_json(text)
 
 
 def save(model: nn.Module, path: str | Path) -> None:
@@ -82,7 +95,7 @@ def _distinct_tensors(model: nn.Module) -> tuple[dict[str, Tensor], dict[str, st
     tensors: dict[str, Tensor] = {}
     first_names: dict[int, str] = {}
     tied = {}
-    for key, tensor in model.state_dict(keep_vars=True).items():
+    for key, tensor in plain(model).state_dict(keep_vars=True).items():
         if not isinstance(tensor, Tensor):
             raise InputError(f"cannot save {key} without pickle: it is not a tensor")
         if (first := first_names.setdefault(id(tensor), key)) == key:

@@ -1,5 +1,8 @@
 """Runs ONNX models. It needs no torch."""
 
+from collections.abc import Sequence
+from pathlib import Path
+
 import numpy as np
 import onnxruntime
 
@@ -9,9 +12,21 @@ _FATAL_ONLY = 4  # errors are raised as well as logged
 
 
 class Session:
-    """An image classifier in ONNX Runtime. With `threads` at 0, it uses every core."""
+    """An image classifier in ONNX Runtime. With `threads` at 0, it uses every core.
 
-    def __init__(self, model: bytes, *, threads: int = 0, gpu: int | None = None) -> None:
+    Unless `optimized`, the graph runs node by node as it is written. `simplified_to` receives it
+    with constants folded and nothing in it that is special to this runtime or processor.
+    """
+
+    def __init__(
+        self,
+        model: bytes,
+        *,
+        threads: int = 0,
+        gpu: int | None = None,
+        optimized: bool = True,
+        simplified_to: Path | None = None,
+    ) -> None:
         provider = "CPUExecutionProvider" if gpu is None else "CUDAExecutionProvider"
         no_gpu = InputError("ONNX Runtime cannot use the GPU: install onnxruntime-gpu, with CUDA")
         if provider not in onnxruntime.get_available_providers():
@@ -19,6 +34,11 @@ class Session:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = _FATAL_ONLY
+        if simplified_to:
+            options.optimized_model_filepath = str(simplified_to)
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        elif not optimized:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         try:
             self._session = onnxruntime.InferenceSession(
                 model,
@@ -34,8 +54,11 @@ class Session:
         self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
 
     def logits(self, images: np.ndarray) -> np.ndarray:
-        """From normalised float32 (n, 3, size, size) to (n, classes)."""
+        """From normalised float32 (n, channels, height, width) to (n, classes)."""
+        return self.outputs(images)[0]
+
+    def outputs(self, images: np.ndarray, names: Sequence[str] | None = None) -> list[np.ndarray]:
         try:
-            return self._session.run(None, dict.fromkeys(self._inputs, images))[0]
+            return self._session.run(names, dict.fromkeys(self._inputs, images))
         except Exception as error:
             raise InputError(f"ONNX Runtime cannot run the model: {error}") from error

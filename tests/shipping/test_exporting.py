@@ -1,7 +1,9 @@
 import json
 import subprocess
 import sys
+from types import SimpleNamespace
 
+import numpy as np
 import onnx
 import pytest
 import torch
@@ -10,7 +12,8 @@ from torch import nn
 import ace_ray
 import models
 from ace_ray.errors import InputError
-from ace_ray.shipping import Card, export
+from ace_ray.running import logits_in
+from ace_ray.shipping import Card, Evidence, card_of, conversion, export
 from ace_ray.shipping.sessions import Session
 from models import names
 
@@ -72,11 +75,11 @@ print(json.dumps([json.loads(extra["card.json"]), net(torch.ones(1, 3, 32, 32)).
     ("file", "finish", "message"),
     [
         ("net.onnx", lambda y: y + torch.compiler.is_exporting(), "differ from the model's by 1"),
+        ("net.onnx", lambda y: y if y.sum() < 1e9 else -y, "cannot export.*data-dependent"),
         ("net.pt2", lambda y: y + torch.rand_like(y), "differ from the model's"),
-        ("net.onnx", lambda y: y if y.sum() > 0 else -y, "cannot export.*data-dependent"),
         ("net.onnx", lambda y: y / 0, "not finite"),
         ("net.onnx", lambda y: y[:, :2], r"names 3 classes.*\(1, 2\)"),
-        ("net.pt", lambda y: y, "must end in .onnx or .pt2"),
+        ("net.pt", lambda y: y, "must end in .onnx, .pt2 or .safetensors"),
     ],
 )
 def test_a_failed_export_keeps_the_old_file(tmp_path, capfd, file, finish, message):
@@ -94,6 +97,92 @@ def test_a_path_that_cannot_be_written_is_named(tmp_path):
     for path in ("file/net.onnx", "folder.onnx"):
         with pytest.raises(InputError, match=f"cannot write .*{path}"):
             export(Net(), card(), tmp_path / path)
+
+
+class Small(nn.Module):
+    """It keeps an activation, as models that are inspected in training do."""
+
+    def __init__(self, finish=lambda logits: logits, channels=3):
+        super().__init__()
+        self.conv, self.head, self.finish = nn.Conv2d(channels, 8, 3), nn.Conv2d(8, 3, 1), finish
+
+    def forward(self, images):
+        self.maps = self.conv(images).relu()
+        return self.finish(self.head(self.maps).mean((2, 3), keepdim=True))
+
+
+def logits_from(path, images, skeleton):
+    if path.suffix == ".onnx":
+        return torch.tensor(Session(path.read_bytes()).logits(images.numpy()))
+    if path.suffix == ".pt2":
+        return torch.export.load(path).module()(images)
+    return logits_in(ace_ray.load(skeleton, path)(images), len(images), 3)
+
+
+@pytest.mark.parametrize(
+    ("finish", "wrap", "channels", "size"),
+    [
+        (lambda y: {"maps": y.expand(-1, -1, 2, 2), "logits": y.flatten(1)}, None, 3, (8, 8)),
+        (lambda y: SimpleNamespace(loss=None, logits=y.flatten(1)), nn.DataParallel, 3, (8, 8)),
+        (lambda y: y.squeeze(), lambda net: torch.compile(net, backend="eager"), 3, (8, 8)),
+        (lambda y: y.flatten(1), None, 1, (6, 10)),
+    ],
+)
+def test_whatever_prunes_also_ships(tmp_path, finish, wrap, channels, size):
+    net, images = Small(finish, channels), torch.randn(4, channels, *size)
+    net(images)
+    net = ace_ray.prune(net, [images], ratio=0.5, criterion="magnitude")
+    expected = logits_in(net(images), 4, 3).detach()
+    about = Card(CLASSES, size, size, [0.5] * channels, [0.2] * channels)
+    for suffix in (".onnx", ".pt2", ".safetensors"):
+        export(wrap(net) if wrap else net, about, path := tmp_path / f"net{suffix}")
+        for count in (1, 4):
+            found = logits_from(path, images[:count], Small(finish, channels))
+            torch.testing.assert_close(found, expected[:count])
+    assert card_of(path.read_bytes()) == about
+
+
+def test_an_ordinary_model_takes_the_quick_route_and_a_wrong_trace_is_dropped(
+    tmp_path, monkeypatch
+):
+    slow, to_program = [], conversion.to_program
+    monkeypatch.setattr(conversion, "to_program", lambda *a: slow.append(1) or to_program(*a))
+    export(models.build("fibernet", 3, 32), card(32), tmp_path / "net.onnx")
+    assert not slow
+    export(Small(lambda y: y.flatten(1) + torch.jit.is_tracing()), card(), tmp_path / "net.onnx")
+    assert slow
+
+
+def test_awkward_widths_are_padded_for_the_quick_kernels(tmp_path):
+    net = nn.Sequential(
+        *(nn.Conv2d(3, 7, 1), nn.ReLU6(), nn.Conv2d(7, 7, 3, groups=7), nn.Sigmoid()),
+        *(nn.Conv2d(7, 3, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten()),
+    )
+    assert export(net, card(), tmp_path / "net.onnx") < 1e-6
+    shapes = {tuple(each.dims) for each in onnx.load(tmp_path / "net.onnx").graph.initializer}
+    assert {(8, 3, 1, 1), (8, 1, 3, 3), (3, 8, 1, 1)} <= shapes
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".safetensors"])
+def test_a_file_must_give_the_predictions_that_were_measured(tmp_path, suffix):
+    net, path = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten()), tmp_path / f"net{suffix}"
+    plain = Card(CLASSES, 4, 4, [0.5] * 3, [0.1] * 3)
+    colours = np.uint8([[200, 100, 0], [0, 200, 100], [150, 149, 0]])
+    pixels = np.broadcast_to(colours[:, None, None], (3, 4, 4, 3))
+
+    def attempt(top, confidence=None):
+        export(net, plain, path, Evidence(pixels=pixels, top=np.array(top), confidence=confidence))
+
+    for top, confidence in [
+        ([[1, 0], [1, 2], [0, 1]], None),
+        ([[0, 2], [1, 2], [0, 1]], None),
+        ([[0, 1], [1, 2], [0, 1]], np.array([0.98, 0.7, 0.51])),
+    ]:
+        with pytest.raises(InputError, match="not written: on 1 of 3 stored images"):
+            attempt(top, confidence)
+    assert not list(tmp_path.iterdir())
+    attempt([[0, 1], [1, 2], [1, 0]], np.array([0.98, 0.98, 0.51]))  # the last is a near tie
+    assert path.exists()
 
 
 @pytest.mark.slow

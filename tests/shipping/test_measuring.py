@@ -1,13 +1,22 @@
 import platform
 import time
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 
 from ace_ray.errors import InputError
 from ace_ray.hardware import describe_cpuinfo, processor
-from ace_ray.measuring import count_macs, count_params, measure_speed, speed
+from ace_ray.measuring import (
+    Patience,
+    clocks,
+    count_macs,
+    count_params,
+    measure_latency,
+    measure_speed,
+    speed,
+)
 
 
 class Probe(nn.Module):
@@ -44,52 +53,86 @@ def test_attention_is_counted():
     assert count_macs(layer, torch.ones(1, tokens, width)) == expected
 
 
+class Machine:
+    """Clocks that a test winds on. `slow` says how many times longer a call takes, by the time."""
+
+    def __init__(self, monkeypatch, slow=lambda now: 1, others=0.0, stolen=0.0):
+        self.wall, self.cpu, self.slow, self.calls = 0.0, 0.0, slow, []
+        monkeypatch.setattr(clocks, "perf_counter", lambda: self.wall)
+        monkeypatch.setattr(clocks, "thread_time", lambda: self.cpu)
+        monkeypatch.setattr(clocks, "sleep", self.wait)
+        monkeypatch.setattr(clocks, "_load", lambda: np.array([others, stolen]) * self.wall)
+        monkeypatch.setattr(clocks.psutil, "cpu_count", lambda logical=True: 2)
+
+    def wait(self, seconds):
+        self.wall += seconds
+
+    def work(self, seconds):
+        self.wall, self.cpu = self.wall + seconds * self.slow(self.wall), self.cpu + seconds
+
+    def time(self, seconds, **settings):
+        def call(_, images):
+            self.calls.append(len(images))
+            self.work(seconds(len(images)))
+
+        return measure_speed(Probe(call), 8, runtime="torch", **settings)
+
+
 def test_speed_ignores_the_first_call_and_an_outlier(monkeypatch):
-    clock, calls = [0.0], []
-
-    def spend(_, images):
-        calls.append(len(images))
-        clock[0] += 1.0 if len(calls) in (1, 4) else 0.002 + 0.001 * len(images)
-
-    monkeypatch.setattr(speed, "perf_counter", lambda: clock[0])
-    measured = measure_speed(Probe(spend), 8)
+    machine = Machine(monkeypatch)
+    measured = machine.time(lambda n: 0.02 if len(machine.calls) in (2, 5) else 0.002 + 0.001 * n)
     assert measured.latency_ms == pytest.approx(3)
     assert measured.latency_iqr_ms == pytest.approx(0, abs=1e-6)
     assert measured.throughput == pytest.approx(64 / 0.066)
+    assert not measured.busy
 
 
-def test_a_slow_model_runs_few_times(monkeypatch):
-    calls = []
-    monkeypatch.setattr(speed, "perf_counter", lambda: 0.25 * sum(calls))
-    measured = measure_speed(Probe(lambda _, images: calls.append(len(images))), 8)
-    assert calls == [1] * 8 + [64]
-    assert measured.throughput == 4
+def test_a_slow_model_runs_few_times_on_a_small_batch(monkeypatch):
+    machine = Machine(monkeypatch)
+    assert machine.time(lambda n: 0.125 * n).throughput == 8
+    assert machine.calls == [1] * 9 + [4]
 
 
-def test_slow_models_that_differ_in_their_heads_share_a_batch_through_their_trunk(monkeypatch):
-    clock, batches, trunks = [0.0], [], {}
-    monkeypatch.setattr(speed, "perf_counter", lambda: clock[0])
+def test_a_timing_is_taken_again_when_the_load_has_passed(monkeypatch):
+    machine = Machine(monkeypatch, slow=lambda now: 5 if now < 1 else 1)
+    measured = machine.time(lambda n: 0.001 * n)
+    assert (measured.latency_ms, measured.busy) == (pytest.approx(1), False)
 
-    def spend(layer, inputs):
-        count, dense = len(inputs[0]), isinstance(layer, nn.Linear)
-        clock[0] += count * (layer.out_features / 1000 if dense else layer.stride[0] / 4)
-        batches.extend([layer.stride] if count == 64 and not dense else [])
 
-    def measure(stride, width, **options):
-        pooled = nn.AdaptiveAvgPool2d(1), nn.Flatten()
-        net = nn.Sequential(nn.Conv2d(3, 4, 3, stride), *pooled, nn.Linear(4, width))
-        for layer in (net[0], net[3]):
-            layer.register_forward_pre_hook(spend)
-        return vars(measure_speed(net, 8, **options))
+@pytest.mark.parametrize(
+    ("load", "busy"),
+    [
+        ({"slow": lambda now: 5}, True),
+        ({"others": 1.8}, True),
+        ({"stolen": 0.6}, True),
+        ({"others": 1.0}, False),  # it leaves a core free
+    ],
+)
+def test_a_machine_that_stays_busy_is_marked_and_waited_for_once(monkeypatch, load, busy):
+    def seconds(patience):
+        machine = Machine(monkeypatch, **load)
+        marks = [machine.time(lambda n: 0.001, patience=patience).busy for _ in range(10)]
+        assert marks == [busy] * 10
+        return machine.wall
 
-    shapes = [(1, 10), (1, 50), (2, 50)]
-    shared = [measure(*shape, trunks=trunks) for shape in shapes]
-    assert batches == [(1, 1), (2, 2)]
-    assert shared == [pytest.approx(measure(*shape)) for shape in shapes]
+    assert seconds(Patience(3)) - seconds(Patience(0)) == pytest.approx(3 * busy, abs=0.4)
+
+
+def test_scattered_calls_are_a_busy_machine(monkeypatch):
+    machine = Machine(monkeypatch)
+    assert machine.time(lambda n: 0.001 * (1 + len(machine.calls) % 3)).busy
+
+
+def test_waits_for_a_core_are_left_out_of_a_busy_timing(monkeypatch):
+    machine = Machine(monkeypatch, slow=lambda now: 5)
+    monkeypatch.setattr(speed, "_onnx_call", lambda *_: lambda: machine.work(0.004))
+    measured = measure_speed(nn.Flatten(), 8)
+    assert (measured.latency_ms, measured.busy) == (pytest.approx(4), True)
 
 
 def test_latency_is_in_milliseconds_of_the_real_clock():
-    assert 5 <= measure_speed(Probe(lambda *_: time.sleep(0.005)), 8).latency_ms < 500
+    sleeper = Probe(lambda *_: time.sleep(0.005))
+    assert 5 <= measure_latency(sleeper, 8, runtime="torch", patience=Patience(0)) < 500
 
 
 def test_the_model_is_timed_as_exported_and_left_as_it_was():
@@ -100,7 +143,7 @@ def test_the_model_is_timed_as_exported_and_left_as_it_was():
         seen.add((net.training, layout, torch.is_grad_enabled(), torch.get_num_threads()))
 
     net = Probe(watch).to(memory_format=torch.channels_last)
-    measure_speed(net, 8, threads=threads + 1)
+    measure_speed(net, 8, threads=threads + 1, runtime="torch", patience=Patience(0))
     assert seen == {(False, True, False, threads + 1)}
     assert torch.get_num_threads() == threads
     assert net.training
@@ -110,7 +153,7 @@ def test_the_model_is_timed_as_exported_and_left_as_it_was():
 def test_onnxruntime_finds_a_wider_model_slower():
     def measure(width):
         net = nn.Sequential(nn.Conv2d(3, width, 3), nn.ReLU(), nn.Conv2d(width, width, 3))
-        return measure_speed(net, 16, runtime="onnxruntime")
+        return measure_speed(net, 16, patience=Patience(0))
 
     narrow, wide = measure(4), measure(128)
     assert wide.latency_ms > 2 * narrow.latency_ms
@@ -134,7 +177,7 @@ def test_a_bad_timing_setting_is_named(setting, message):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_a_gpu_is_waited_for():
     busy = Probe(lambda *_: torch.cuda._sleep(20_000_000))  # cycles: over 5 ms below 4 GHz
-    assert measure_speed(busy, 8, device="cuda").latency_ms > 5
+    assert measure_speed(busy, 8, device="cuda", runtime="torch").latency_ms > 5
 
 
 def test_the_processor_is_named():

@@ -74,8 +74,15 @@ typer.run(predict)
     assert named == ["cannot read gone.png", "cannot read notes.jpg"]
 
 
-def test_a_batch_of_nothing_readable(model, tmp_path):
-    assert [result.reason for result in predict(model, [tmp_path])] == ["Is a directory"]
+def test_a_folder_gives_the_lines_of_its_images(model, tmp_path):
+    for name in ("full/deep", "empty"):
+        (tmp_path / name).mkdir(parents=True)
+    paths = write_images(tmp_path / "full", 2)[::-1] + write_images(tmp_path / "full/deep", 1)
+    (tmp_path / "full" / "notes.txt").touch()
+    assert list(predict(model, [tmp_path / "full"])) == list(predict(model, sorted(paths)))
+    assert [r.reason for r in predict(model, [tmp_path / "empty"])] == [
+        "the folder holds no images"
+    ]
 
 
 @pytest.mark.parametrize(

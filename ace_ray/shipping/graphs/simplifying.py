@@ -1,0 +1,52 @@
+"""Brings a graph to the form that the other edits expect."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import onnx
+from onnx import NodeProto
+
+from ace_ray.shipping.graphs.editing import OnnxGraph, attribute, node
+from ace_ray.shipping.sessions import Session
+
+
+def simplified(model: bytes) -> OnnxGraph:
+    """Constants are folded, nodes have distinct names, and each layer has its own weight and bias.
+
+    A mean over a map becomes a pool, which ONNX Runtime runs in its quick layouts and in int8.
+    """
+    with TemporaryDirectory() as folder:
+        Session(model, threads=1, simplified_to=(path := Path(folder, "model.onnx")))
+        proto = onnx.load(path)
+    known = onnx.shape_inference.infer_shapes(proto).graph.value_info
+    ranks = {each.name: len(each.type.tensor_type.shape.dim) for each in known}
+    graph = OnnxGraph(proto)
+    for number, each in enumerate(list(graph.nodes)):
+        each.name = f"{each.op_type}{number}"
+        if graph.is_layer(each):
+            _own_weights(graph, each)
+        elif each.op_type == "ReduceMean" and ranks.get(each.input[0]) == 4:
+            _pool_instead(graph, each)
+    return graph
+
+
+def _own_weights(graph: OnnxGraph, layer: NodeProto) -> None:
+    """Gives a layer a weight and a bias that no other shares."""
+    source, weight, *bias = layer.input
+    values = graph.constants[weight]
+    offsets = np.zeros(len(values)) + (graph.constants[bias[0]].ravel() if bias else 0)
+    own = graph.constant(f"{layer.name}.w", values), graph.constant(f"{layer.name}.b", offsets)
+    layer.input[:] = [source, *own]
+
+
+def _pool_instead(graph: OnnxGraph, mean: NodeProto) -> None:
+    axes = graph.constants.get(mean.input[-1], attribute(mean, "axes", []))
+    if sorted(axis % 4 for axis in axes) != [2, 3]:
+        return
+    source, result = mean.input[:1], mean.output[0]
+    if attribute(mean, "keepdims", 1):
+        graph.replace(mean, [node("GlobalAveragePool", source, result)])
+    else:
+        pool = node("GlobalAveragePool", source, f"{mean.name}/pooled")
+        graph.replace(mean, [pool, node("Flatten", pool.output, result)])
