@@ -9,6 +9,7 @@ import typer
 from sweeps.commands import (
     compare,
     data,
+    evaluate,
     export,
     plan,
     predict,
@@ -37,6 +38,7 @@ for command in (
     ui.ui,
     export.export,
     predict.predict,
+    evaluate.evaluate,
     compare.compare,
     submit.submit,
     submit.attach,

@@ -11,7 +11,7 @@ import typer
 
 def predict(
     model: Annotated[Path, typer.Argument(metavar="MODEL.onnx", help="From ace-ray export.")],
-    images: Annotated[list[str], typer.Argument(metavar="IMAGE...", help="Image files.")],
+    images: Annotated[list[str], typer.Argument(metavar="IMAGE...", help="Files, or folders.")],
 ) -> None:
     """Classify images with an exported model. Prints a line each: path, class, probability."""
     from ace_ray import shipping

@@ -2,9 +2,7 @@
 
 from typing import Literal
 
-from pydantic import (
-    PositiveInt,
-)
+from pydantic import PositiveInt
 
 from sweeps.spec.fields import Section, Word
 
@@ -12,4 +10,4 @@ from sweeps.spec.fields import Section, Word
 class TimingSettings(Section):
     device: Word[Literal["cpu", "cuda"]] = "cpu"
     threads: PositiveInt = 1
-    runtime: Word[Literal["torch", "onnxruntime"]] = "torch"
+    runtime: Word[Literal["torch", "onnxruntime"]] = "onnxruntime"

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from torch import nn
 
     from ace_ray.images import Catalogue
+    from ace_ray.measuring import Patience
 
 LARGE_BYTES = 3 << 29
 
@@ -44,6 +45,8 @@ class WorkerCache:
     latest: dict[str, "nn.Module"] = field(default_factory=dict)  # just committed, by key
     lent: dict[tuple[str, str, str], "nn.Module"] = field(default_factory=dict)
     code: dict[str, TemporaryDirectory] = field(default_factory=dict)  # copies, by digest
+    converted: dict[str, bytes] = field(default_factory=dict)  # just timed, by architecture
+    patience: "Patience | None" = None  # with a busy machine, for all timings together
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return WorkerCache, ()  # another process starts its own

@@ -6,6 +6,7 @@ from sweeps.stages.inspect import InspectStage
 from sweeps.stages.locate import LocateStage
 from sweeps.stages.probe import ProbeStage
 from sweeps.stages.prune import PruneStage
+from sweeps.stages.quantize import QuantizeStage
 from sweeps.stages.score import ScoreStage
 from sweeps.stages.shards import ShardsStage
 from sweeps.stages.teach import TeachStage
@@ -24,6 +25,7 @@ KINDS = (
     TeachStage.KIND,
     ScoreStage.KIND,
     PruneStage.KIND,
+    QuantizeStage.KIND,
     EvaluateStage.KIND,
     TimeStage.KIND,
 )

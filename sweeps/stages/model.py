@@ -2,26 +2,34 @@
 
 import json
 from abc import abstractmethod
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, replace
+from functools import partial, reduce
+from operator import or_
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from pydantic import BaseModel, TypeAdapter
+import numpy as np
+from pydantic import BaseModel
 
 from ace_ray import shipping
+from ace_ray.images import Seen
 from analysis.records import Epoch
 from sweeps.stages.base import Stage
 from sweeps.stages.context import Context
-from sweeps.stages.nets import Net, Start
+from sweeps.stages.nets import Start
+from sweeps.stages.shards import Part, TableStage, seen_in
 from sweeps.stages.weights import MODEL_FILE
-from sweeps.store.keys import digest
+from sweeps.store.keys import Keyed, digest, within
 from sweeps.store.store import Attempt, Store
 
 if TYPE_CHECKING:
-    from torch import nn
+    from torch import Tensor, nn
 
-    from ace_ray.training import History
+    from ace_ray.training import Feed, History
+    from ace_ray.training.evaluating import Answers
 
 NET_FILE = "net.json"
+INT8_FILE = "model.onnx"
 
 
 class ModelFacts(BaseModel):
@@ -37,6 +45,7 @@ class ModelFacts(BaseModel):
 
 class ModelStage(Stage[ModelFacts]):
     RESULT = ModelFacts
+    FILE: ClassVar[str] = MODEL_FILE
 
     @property
     @abstractmethod
@@ -47,7 +56,7 @@ class ModelStage(Stage[ModelFacts]):
         """Its fields of a run's `Outcome`."""
         facts = dict(self.result(store))
         del facts["architecture"]
-        return facts | {"model_uri": store.uri_of(self, MODEL_FILE)}
+        return facts | {"model_uri": store.uri_of(self, self.FILE)}
 
     def load(self, context: Context) -> "nn.Module":
         """The caller's own copy."""
@@ -64,6 +73,35 @@ class ModelStage(Stage[ModelFacts]):
             context.cache.lent[key] = self.load(context)
         return context.cache.lent[key]
 
+    def as_onnx(self, context: Context) -> bytes:
+        """The file that `export` writes, without its card."""
+        from ace_ray.shipping.conversion import convert
+
+        return convert(self.load(context), self.origin.net.size)
+
+    def predictor(
+        self, context: Context, features: TableStage | None
+    ) -> Callable[["Feed"], "Answers"]:
+        from ace_ray.training import predict
+        from sweeps.stages import feeds
+
+        return partial(predict, feeds.reader(self.load(context), features))
+
+    def describe(self, side: int, context: Context, attempt: Attempt) -> None:
+        """Writes what it takes to rebuild the model, and its card but for the classes."""
+        net, viewer = self.origin.net, self.origin.viewer(context.store)
+        parts = [part for each in self.readers for part in within(each, Part) if part.side == side]
+        past = [each.seen(context.store) for each in {m.key: m for m in _sources(self)}.values()]
+        # A record that lacks a parent's images would pass them off as new.
+        seen = reduce(or_, past, seen_in(parts, context)) if all(past) else Seen()
+        card = {"size": net.size, "resize": side, "mean": viewer.mean, "std": viewer.std}
+        card |= {"fit": parts[0].fit, "bits": parts[0].bits, "seen": seen.to_text()}
+        attempt.write(NET_FILE, json.dumps({"net": asdict(net), "card": card}).encode())
+
+    def seen(self, store: Store) -> Seen:
+        """The images that trained or chose it. Empty for a model from version 0.1.0."""
+        return Seen.from_text(json.loads(store.read(self, NET_FILE))["card"].get("seen", ""))
+
     def keep(
         self, model: "nn.Module", history: "History", side: int, context: Context, attempt: Attempt
     ) -> ModelFacts:
@@ -72,10 +110,9 @@ class ModelStage(Stage[ModelFacts]):
 
         from ace_ray import counting
 
-        net, seen_by = self.origin.net, self.origin.viewer(context.store)
+        net = self.origin.net
         written = attempt.write(MODEL_FILE, shipping.to_bytes(model))
-        card = {"size": net.size, "resize": side, "mean": seen_by.mean, "std": seen_by.std}
-        attempt.write(NET_FILE, json.dumps({"net": asdict(net), "card": card}).encode())
+        self.describe(side, context, attempt)
         context.cache.latest = {self.key: model}
         example = torch.zeros(1, 3, net.size, net.size, device=context.device)
         shapes = [(name, list(value.shape)) for name, value in model.state_dict().items()]
@@ -90,10 +127,18 @@ class ModelStage(Stage[ModelFacts]):
         )
 
 
-def exported(model_uri: str, classes: list[str]) -> tuple["nn.Module", "shipping.Card"]:
-    """A stored model and its card, from the URI that MLflow has for it."""
-    folder = Store(model_uri.replace(f"/{MODEL_FILE}", ""))
-    described = json.loads(folder.get(NET_FILE))
-    skeleton = TypeAdapter(Net).validate_python(described["net"]).skeleton(Context(store=folder))
-    model = shipping.from_bytes(skeleton, folder.get(MODEL_FILE))
-    return model, shipping.Card(classes=classes, **described["card"])
+def _sources(stage: Keyed) -> Iterator[ModelStage]:
+    """The models that it was cut from, or taught by."""
+    for parent in stage.parents:
+        yield from [parent] if isinstance(parent, ModelStage) else _sources(parent)
+
+
+def pixels_at(part: Part, positions: np.ndarray, context: Context) -> "Tensor":
+    """Some of a part's stored images, as uint8 on the CPU."""
+    import torch
+
+    split = part.arrays(context)
+    few = replace(split, rows=split.rows[positions])
+    found = [(where, pixels.cpu()) for where, (pixels, _) in few.plain(len(positions))]
+    order = np.argsort(np.concatenate([where for where, _ in found]))
+    return torch.cat([pixels for _, pixels in found])[order]

@@ -1,6 +1,8 @@
 """A model's speed. It follows from shapes, so models that differ only in weights share a timing."""
 
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from importlib import metadata
 
 from pydantic import BaseModel
 
@@ -8,50 +10,104 @@ from sweeps.spec.timing import TimingSettings
 from sweeps.stages.base import Place, Stage
 from sweeps.stages.context import Context
 from sweeps.stages.model import ModelStage
-from sweeps.store.keys import unkeyed
+from sweeps.stages.nets import Start
+from sweeps.store.keys import digest, unkeyed
 from sweeps.store.store import Attempt, Store
+
+FOR_SEARCH = -1  # the `repeat` of a timing that guides a search, and is never reported
 
 
 class TimeFacts(BaseModel):
     latency_ms: float
-    latency_iqr_ms: float
-    throughput: float
+    latency_iqr_ms: float = 0.0
+    throughput: float = 0.0  # a search does not measure it
+    busy: bool = False
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class TimeStage(Stage[TimeFacts]):
     KIND, RESULT, STEP, PLACE = "time", TimeFacts, "Timing", Place.ALONE
+    VERSION = 2
 
     architecture: str
     repeat: int
     device: str
     threads: int
     runtime: str
+    runtime_version: str
     hardware: str
-    model: ModelStage = unkeyed()
+    model: ModelStage | Start = unkeyed()
 
     @classmethod
     def of(
-        cls, model: ModelStage, repeat: int, timing: TimingSettings, hardware: str, store: Store
+        cls,
+        model: ModelStage | Start,
+        repeat: int,
+        timing: TimingSettings,
+        hardware: str,
+        store: Store,
     ) -> "TimeStage":
-        """Until the model is made, its key stands in for its shapes."""
+        """Until a model is made, its key stands in for its shapes. A `Start` is timed untrained."""
+        if isinstance(model, Start):
+            architecture, title = digest(model.net), model.net.code.name
+        else:
+            architecture = model.result(store).architecture if store.find(model) else model.key
+            title = model.title
         return cls(
-            architecture=model.result(store).architecture if store.find(model) else model.key,
+            architecture=architecture,
             repeat=repeat,
+            runtime_version=_version(timing.runtime),
             hardware=hardware,
             model=model,
-            title=model.title,
+            title=title,
+            seconds=0.3,
             **timing.model_dump(),
         )
+
+    @property
+    def subject(self) -> str:
+        return self.architecture  # so that its repeats are taken one after another
+
+    def stands(self, result: TimeFacts) -> bool:
+        """A search that resumes must see the figures that it chose by."""
+        return self.repeat == FOR_SEARCH or not result.busy
 
     def run(self, context: Context, attempt: Attempt) -> TimeFacts:
         from ace_ray import measuring
 
-        speed = measuring.measure_speed(
-            self.model.load(replace(context, wants_gpu=False)),
-            self.model.origin.net.size,
-            device=self.device,
-            threads=self.threads,
-            runtime=self.runtime,
-        )
+        cache, context = context.cache, replace(context, wants_gpu=False)
+        if self.runtime == "torch":
+            timed = self.model.load(context)
+        elif self.architecture not in cache.converted:
+            timed = self._converted(context)
+            cache.converted = {self.architecture: timed}
+        else:
+            timed = cache.converted[self.architecture]
+        cache.patience = cache.patience or measuring.Patience()
+        settings = {"device": self.device, "threads": self.threads, "runtime": self.runtime}
+        size = (self.model if isinstance(self.model, Start) else self.model.origin).net.size
+        if self.repeat == FOR_SEARCH:
+            latency = measuring.measure_latency(timed, size, patience=cache.patience, **settings)
+            return TimeFacts(latency_ms=latency)
+        speed = measuring.measure_speed(timed, size, patience=cache.patience, **settings)
         return TimeFacts(**asdict(speed))
+
+    def _converted(self, context: Context) -> bytes:
+        from ace_ray.errors import InputError
+        from ace_ray.shipping.conversion import convert
+
+        try:
+            if isinstance(self.model, Start):
+                return convert(self.model.load(context), self.model.net.size)
+            return self.model.as_onnx(context)
+        except InputError as error:
+            raise InputError(
+                f"{error}\nTo time it without ONNX, set timing.runtime=torch."
+            ) from error
+
+
+def _version(runtime: str) -> str:
+    for name in (runtime, f"{runtime}-gpu"):
+        with suppress(metadata.PackageNotFoundError):
+            return metadata.version(name)
+    return ""
