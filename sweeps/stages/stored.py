@@ -81,7 +81,7 @@ class StoredStage(Keyed):
 
 
 class StoredModel:
-    """Every file is checked against its digest, but for those that an earlier version fetched."""
+    """Its files are checked against their digests."""
 
     def __init__(self, address: StoreAddress, run_key: str, store: Store) -> None:
         self._address, self._store, places = address, store, _places(store)
@@ -89,8 +89,8 @@ class StoredModel:
         fetched = address.folder.startswith(f"{FETCHED}/")
         place = address.folder if fetched else address.evaluation(run_key)
         self._evaluation = StoredStage(store=store, place=place, places=places)
+        # Version 0.1.0 fetched the bare files, with no manifest and no attempt's folder.
         self._unlisted = fetched and has(store, f"{address.folder}/{address.file}")
-        self._unlisted &= not has(store, f"{address.folder}/{MANIFEST}")
         if not (self._unlisted or (store.find(self._model) and store.find(self._evaluation))):
             raise SweepError(
                 f"{address.folder} in {unquote(store.uri)} is damaged, missing or out of date. "
@@ -141,13 +141,22 @@ def copy_model(
         Manifest.model_validate_json(read(address.store, f"{place}/{MANIFEST}"))
         for place in (address.folder, address.evaluation(run_key))
     )
+    attempt = f"{folder}/{model.attempt.rpartition('/')[2]}"
     for manifest in (model, evaluation):
         for name in manifest.files:
-            store.put(f"{folder}/{name}", read(address.store, f"{manifest.attempt}/{name}"))
-    moved = {"attempt": folder, "files": model.files | evaluation.files, "parents": {}}
+            store.put(f"{attempt}/{name}", read(address.store, f"{manifest.attempt}/{name}"))
+    moved = {"attempt": attempt, "files": model.files | evaluation.files, "parents": {}}
     store.publish(
         f"{folder}/{MANIFEST}", Manifest(**dict(model) | moved).model_dump_json().encode()
     )
+
+
+def copied_uri(model_uri: str, store: Store, folder: str) -> str | None:
+    """Where the copy of a model lies, if `folder` has a whole one."""
+    copy, file = StoredStage(store=store, place=folder, places={}), StoreAddress.of(model_uri).file
+    if has(store, f"{folder}/{file}"):
+        return f"{store.uri}/{folder}/{file}"
+    return store.uri_of(copy, file) if store.find(copy) else None
 
 
 def has(store: Store, path: str) -> bool:

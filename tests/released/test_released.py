@@ -13,8 +13,12 @@ from typer.testing import CliRunner
 
 from ace_ray.errors import InputError
 from ace_ray.shipping.sessions import Session
+from analysis.publish import choose_run
 from sweeps.cli import app
 from sweeps.errors import SweepError
+from sweeps.home import Home
+from sweeps.stages.stored import StoreAddress, StoredModel, copied_uri, copy_model
+from sweeps.store.store import Store
 
 IMAGES = np.random.default_rng(0).normal(size=(5, 3, 10, 10)).astype(np.float32)
 
@@ -100,3 +104,22 @@ def test_old_weights_in_code_that_has_changed_do_not_ship(old, monkeypatch):
     with pytest.raises(InputError, match="does not give the predictions that were measured"):
         run("export", "old", "--out", "new.onnx")
     assert not (old / "new.onnx").exists()
+
+
+def test_a_copy_for_another_home_is_checked_too(old):
+    run, outcome, _ = choose_run(Home.at(old / "runs").tracker("old"), None)
+    store, folder = Store(str(old / "laptop")), "fetched/model-0a"
+
+    def copy():
+        read = lambda _, path: (old / "runs/store" / path).read_bytes()  # noqa: E731
+        copy_model(outcome.model_uri, run.key, read, store, folder)
+        return StoreAddress.of(copied_uri(outcome.model_uri, store, folder))
+
+    address = copy()
+    whole = StoredModel(address, run.key, store).file()
+    (path,) = old.glob("laptop/**/model.safetensors")
+    path.write_bytes(whole[::-1])
+    for _ in range(2):
+        with pytest.raises((OSError, SweepError), match="damaged"):
+            StoredModel(address, run.key, Store(store.uri)).file()
+    assert StoredModel(copy(), run.key, store).file() == whole
