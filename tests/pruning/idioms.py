@@ -44,6 +44,22 @@ def scale_viewed_by_attribute():
     return around(lambda m, x: x * m.gain.view(1, m.width, 1, 1), gain=vector(), width=WIDTH)
 
 
+def scale_by_einsum():
+    return around(lambda m, x: torch.einsum("bchw,c->bchw", x, m.gain), gain=vector())
+
+
+def pooling_by_attention():
+    def forward(m, x):
+        weights = m.where(x).flatten(2).softmax(2)
+        return x + (x.flatten(2) @ weights.mT).unsqueeze(3)
+
+    return around(forward, where=nn.Conv2d(WIDTH, 1, 1))
+
+
+def group_for_each_channel():
+    return around(nn.GroupNorm(WIDTH, WIDTH))
+
+
 def frozen_batch_norm():
     from torchvision.ops import FrozenBatchNorm2d
 
@@ -89,6 +105,13 @@ def shortcut_filled_with_zeros():
         return x + y
 
     return around(forward, 40, branch=conv(WIDTH, 40))
+
+
+def zeros_counted_by_attribute():
+    def forward(m, x):
+        return m.branch(x) + torch.cat([x, x.new_zeros(x.size(0), m.extra, *x.shape[2:])], 1)
+
+    return around(forward, 40, branch=conv(WIDTH, 40), extra=16)
 
 
 def shortcut_into_a_slice():
@@ -186,6 +209,15 @@ def layer_norm_by_hand():
     return around(forward, gain=vector())
 
 
+def group_norm_by_hand():
+    def forward(m, x):
+        groups = x.view(x.size(0), m.groups, x.size(1) // m.groups, -1)
+        spread = (groups.var((2, 3), keepdim=True) + 1).sqrt()
+        return x / spread.expand(groups.shape).reshape(x.shape)
+
+    return around(forward, groups=2)
+
+
 def layer_norm_by_attribute():
     def forward(m, x):
         return functional.layer_norm(x.permute(0, 2, 3, 1), m.shape, m.gain).permute(0, 3, 1, 2)
@@ -205,12 +237,16 @@ EXACT = [
     layer_scale,
     indexed_scale,
     scale_viewed_by_attribute,
+    scale_by_einsum,
+    pooling_by_attention,
+    group_for_each_channel,
     frozen_batch_norm,
     instance_norm,
     blur,
     stochastic_depth,
     padded_shortcut,
     shortcut_filled_with_zeros,
+    zeros_counted_by_attribute,
     shortcut_into_a_slice,
     uneven_split,
     res2net,
@@ -224,6 +260,7 @@ SHARING_STATISTICS = [
     neighbour_gate,
     response_norm,
     layer_norm_by_hand,
+    group_norm_by_hand,
     layer_norm_by_attribute,
     layer_norm_without_weights,
     group_norm_without_weights,

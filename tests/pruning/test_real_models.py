@@ -186,6 +186,13 @@ def test_batches_may_be_dicts_or_images_alone(form, criterion):
     assert torch.equal(small(IMAGES), expected(IMAGES))
 
 
+@pytest.mark.parametrize("criterion", ["ace-do", "ace"])
+def test_a_squeeze_before_the_classifier_meets_a_batch_of_one(criterion):
+    squeeze = idioms.Apply(lambda _, x: x.mean((2, 3), keepdim=True).squeeze())
+    model = nn.Sequential(nets.conv(3, 16), squeeze, nn.Linear(16, nets.CLASSES))
+    assert prune(model, nets.batches(17), ratio=0.5, criterion=criterion)[2].in_features == 8
+
+
 def test_grey_images_that_are_not_square():
     model = nn.Sequential(nets.conv(1, 16), nn.Flatten(), nn.Linear(16 * 6 * 10, 3))
     assert prune(model, [torch.randn(8, 1, 6, 10)], ratio=0.5)[2].in_features == 8 * 6 * 10

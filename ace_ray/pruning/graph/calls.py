@@ -6,7 +6,7 @@ input first, or code that borrows a layer's weight, is seen for what it does.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -114,7 +114,10 @@ class Intercept(TorchFunctionMode):
             given = dict(zip(_ARGUMENTS, args, strict=False)) | kwargs
             if (name := self._names.get(id(given["weight"]))) is not None:
                 tensors = {key: given.pop(key, None) for key in _ARGUMENTS[:3]}
-                return self._on_layer(Call(name=name, function=func, geometry=given, **tensors))
+                call = Call(name=name, function=func, geometry=given, **tensors)
+                if call.input.ndim == 1:  # a squeeze() has dropped the axis of a single image
+                    return self._on_layer(replace(call, input=call.input[None]))[0]
+                return self._on_layer(call)
         return self.on_other(func, args, kwargs)
 
 

@@ -35,6 +35,10 @@ class Labels:
         self._labels: Any = WeakTensorKeyDictionary()
         self.lost_in: Any = WeakTensorKeyDictionary()
         """For a tensor without a label, its `Loss`."""
+        self.summaries: Any = WeakTensorKeyDictionary()
+        """For a tensor, the entries of `normalised` that it depends on with no layer in between."""
+        self.sizes: Any = WeakTensorKeyDictionary()
+        """For a tensor that was made from nothing, its shape as it was asked for."""
 
     def key(self, tensor: Tensor) -> str | None:
         """The name of a parameter or buffer."""
@@ -70,11 +74,16 @@ class Labels:
         return np.full(tensor.shape[axis], FIXED)
 
     def part(self, tensor: Tensor, axis: int) -> Ids:
-        """As `along`, but a filler such as zeros may be any size, if the trial cut agrees."""
-        unknown = not self.get(tensor) and not self.key(tensor) and tensor.shape[axis]
-        if unknown and tensor.equal(tensor.narrow(axis, 0, 1).expand_as(tensor)):
-            return self.unit_map.new_units(tensor.shape[axis])
-        return self.along(tensor, axis)
+        """As `along`, but a filler or a spread-out statistic fits any width that the trial does."""
+        if self.get(tensor) or self.key(tensor) or not tensor.shape[axis]:
+            return self.along(tensor, axis)
+        first = tensor.narrow(axis, 0, 1)
+        if tensor not in self.summaries and not tensor.equal(first.expand_as(tensor)):
+            return self.along(tensor, axis)
+        ids = self.unit_map.new_units(tensor.shape[axis])
+        if len(sizes := self.sizes.get(tensor, ())) == tensor.ndim:
+            self.counts(sizes[axis], ids)
+        return ids
 
     def join(self, tensor: Tensor, axis: int, ids: Ids) -> None:
         """`tensor` has one entry along `axis` for each of these channels."""
@@ -82,8 +91,10 @@ class Labels:
             self.unit_map.slice(key, axis, ids)
         elif (loss := self.lost_in.get(tensor)) and not self.get(tensor):
             self.unit_map.block(ids, f"is combined with the result of {loss.operation}")
+        elif ((theirs := self.part(tensor, axis)) == FIXED).all():
+            self.unit_map.block(ids, CONSTANT)
         else:
-            self.unit_map.tie(ids, self.part(tensor, axis))
+            self.unit_map.tie(ids, theirs)
 
     def counts(self, number: Any, ids: Ids) -> bool:
         """Notes that `number` is how many of `ids` there are, if a module's attribute holds it."""

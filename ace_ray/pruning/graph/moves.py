@@ -37,6 +37,11 @@ def axes_of(ids: Tensor) -> list[int]:
     return [axis for axis, size in enumerate(ids.shape) if size > 1]
 
 
+def asked_shape(args: tuple[Any, ...]) -> list[Any]:
+    """From `(2, 3)` and `((2, 3),)` alike."""
+    return list(args[0] if args and isinstance(args[0], (tuple, list)) else args)
+
+
 def reshaped(labels: Labels, ids: Tensor, sizes: list[Any]) -> Label | None:
     """`sizes` is the shape as it was asked for, if it was.
 
@@ -46,7 +51,13 @@ def reshaped(labels: Labels, ids: Tensor, sizes: list[Any]) -> Label | None:
     if not (axes := axes_of(ids)):
         return None
     asked = sizes if len(sizes) == ids.ndim else [None] * ids.ndim
-    axis = max(axes, key=lambda a: (asked[a] == -1, type(asked[a]) is not Width, ids.shape[a], a))
+
+    def likelihood(axis: int) -> tuple[bool, bool, int, int]:
+        """A wrong guess fails the trial cut. A count of groups is small, or an attribute."""
+        computed = type(asked[axis]) is not Width and ids.shape[axis] > 4
+        return asked[axis] == -1, computed, ids.shape[axis], axis
+
+    axis = max(axes, key=likelihood)
     first, *others = ids.movedim(axis, -1).reshape(-1, ids.shape[axis]).numpy()
     for row in others:
         labels.unit_map.tie(first, row)

@@ -7,10 +7,10 @@ def _names(words: str) -> frozenset[str]:
 
 ELEMENTWISE = _names("""
     abs add addcdiv addcmul alpha_dropout bernoulli bfloat16 bool celu clamp clamp_max clamp_min
-    clip clone contiguous copy cos cpu cuda detach div divide double dropout dropout1d dropout2d
-    dropout3d elu empty_like eq erf exp expm1 feature_alpha_dropout fill float floor full_like ge
-    gelu gt half hardshrink hardsigmoid hardswish hardtanh le leaky_relu lerp log log1p
-    log_sigmoid lt masked_fill maximum minimum mish mul multiply nan_to_num ne neg normal
+    clip clone contiguous copy cos cpu cuda data detach div divide double dropout dropout1d
+    dropout2d dropout3d elu empty_like eq erf exp expm1 feature_alpha_dropout fill float floor
+    full_like ge gelu gt half hardshrink hardsigmoid hardswish hardtanh le leaky_relu lerp log
+    log1p log_sigmoid lt masked_fill maximum minimum mish mul multiply nan_to_num ne neg normal
     ones_like pow rand_like randn_like reciprocal relu relu6 requires_grad round rrelu rsqrt selu
     sigmoid sign silu sin softplus softshrink softsign sqrt square sub subtract tanh tanhshrink
     threshold true_divide truediv type uniform where zero zeros_like
@@ -19,8 +19,10 @@ ELEMENTWISE = _names("""
 CASTS = _names("to type_as")
 """A second tensor gives these only its type and device."""
 
-FACTORIES = _names("new new_empty new_full new_ones new_tensor new_zeros")
-"""The same holds for the first tensor of these."""
+FACTORIES = _names("empty full new new_empty new_full new_ones new_zeros ones zeros")
+"""These read no tensor's values."""
+
+PRODUCTS = _names("bmm einsum matmul mm")
 
 SPATIAL = _names("interpolate") | {
     f"{kind}_pool{rank}d{indices}"
@@ -30,8 +32,8 @@ SPATIAL = _names("interpolate") | {
 }
 
 REDUCTIONS = _names("""
-    amax amin linalg_norm linalg_vector_norm logsumexp max mean min norm std std_mean sum var
-    var_mean
+    amax amin linalg_norm linalg_vector_norm logsumexp max mean median min norm std std_mean sum
+    var var_mean
 """)
 
 ALONG_ONE_AXIS = _names("cumsum log_softmax softmax")
@@ -47,7 +49,7 @@ RESHAPES = _names("""
     unflatten unsqueeze view view_as
 """)
 
-COPIES = _names("pixel_unshuffle repeat repeat_interleave t tile")
+COPIES = _names("T mT pixel_unshuffle repeat repeat_interleave t tile")
 """Followed as reshapes are, but never replaced by a lookup."""
 
 PICKS = _names("channel_shuffle chunk flip getitem narrow roll select split tensor_split unbind")

@@ -50,6 +50,8 @@ def follow(labels: Labels, op: Operation) -> Result:
         return labels.broadcast(op.operands, op.outputs[0])
     if op.name in operations.CONCATENATIONS:
         return _concatenate(labels, op)
+    if op.name in operations.PRODUCTS:
+        return _product(labels, op)
     rule = next((rule for names, rule in _RULES if op.name in names), None)
     return rule(labels, op, label) if rule and label else None
 
@@ -65,6 +67,27 @@ def _concatenate(labels: Labels, op: Operation) -> Result:
     if dim != label.axis:
         return labels.broadcast(parts, output)
     return label._replace(ids=np.concatenate([labels.part(part, dim) for part in parts]))
+
+
+def _product(labels: Labels, op: Operation) -> Result:
+    """Followed if the channels are an axis of the result, and so are not summed over."""
+    if op.name == "einsum":
+        terms, _, result = str(op.args[0]).replace(" ", "").partition("->")
+        inputs = terms.split(",")
+    else:
+        batch = "abcdefgh"[: op.outputs[0].ndim - 2]
+        inputs, result = [batch + "ik", batch + "kj"], batch + "ij"
+    if [len(axes) for axes in inputs] != [tensor.ndim for tensor in op.operands] or "." in result:
+        return None
+    pairs = list(zip(inputs, op.operands, strict=True))
+    found = [(axes[label.axis], label) for axes, tensor in pairs if (label := labels.get(tensor))]
+    letter, label = found[0]
+    if any(other != letter for other, _ in found) or letter not in result:
+        return None
+    for axes, tensor in pairs:
+        if letter in axes and tensor.shape[axes.index(letter)] > 1:
+            labels.join(tensor, axes.index(letter), label.ids)
+    return Label(result.index(letter), label.ids, all(label.stored for _, label in found))
 
 
 def _cast(labels: Labels, op: Operation, label: Label) -> Result:
@@ -113,9 +136,12 @@ def _per_channel(labels: Labels, op: Operation, label: Label) -> Result:
     for weight in op.operands[1:]:
         if weight.numel() > 1:
             labels.join(weight, 0, label.ids)
+    groups = op.argument(1, "num_groups") if op.name == "group_norm" else 1
+    if labels.counts(groups, label.ids):  # a group for each channel
+        return label
     if op.name in ("group_norm", "local_response_norm"):
         labels.unit_map.normalised.append(label.ids)
-    if op.name == "group_norm" and (groups := op.argument(1, "num_groups")) > 1:
+    if groups > 1:
         labels.unit_map.partitions.append((label.ids, int(groups), "a GroupNorm"))
     return label
 
@@ -160,9 +186,7 @@ def _select(labels: Labels, op: Operation, label: Label) -> Result:
 
 def _reshape(labels: Labels, op: Operation, label: Label) -> Result:
     (ids,) = moves.moved_ids(label, op.operands[0], op.on)
-    sizes = list(op.args[1:]) if op.name in ("view", "reshape", "expand") else []
-    if len(sizes) == 1 and isinstance(sizes[0], (tuple, list)):
-        sizes = list(sizes[0])
+    sizes = moves.asked_shape(op.args[1:]) if op.name in ("view", "reshape", "expand") else []
     op.rearranges = len(moves.axes_of(ids)) > 1
     moved = moves.reshaped(labels, ids, sizes)
     return moved and moved._replace(stored=label.stored)

@@ -12,11 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
-from torch.utils.weak import WeakTensorKeyDictionary
 
 from ace_ray.pruning.graph import operations
 from ace_ray.pruning.graph.calls import Call, Intercept, layers_of, operation_name
 from ace_ray.pruning.graph.labels import Label, Labels, Loss
+from ace_ray.pruning.graph.moves import asked_shape
 from ace_ray.pruning.graph.rules import Operation, follow
 from ace_ray.pruning.graph.units import OUTPUT, SINGLE, TRAINING_ONLY, UnitMap, Use
 from ace_ray.pruning.graph.widths import mark_widths
@@ -35,8 +35,6 @@ class Tracer(Intercept):
         self.unit_map = self._labels.unit_map
         self._layers = layers_of(model)
         self._used_whole: dict[str, str] = {}
-        # For a tensor, the entries of `normalised` that it depends on with no layer in between.
-        self._summaries: Any = WeakTensorKeyDictionary()
         self._running = [""]
         mark_widths(model)
         for name, module in model.named_modules():
@@ -47,7 +45,7 @@ class Tracer(Intercept):
     def returned(self, output: Any) -> None:
         for _, tensor in outputs_in(output):
             self._labels.block(tensor, OUTPUT)
-            for index in self._summaries.get(tensor, ()):
+            for index in self._labels.summaries.get(tensor, ()):
                 reason = "a statistic of its channels reaches the output, past any layer to refit"
                 self.unit_map.block(self.unit_map.normalised[index], reason)
 
@@ -103,7 +101,11 @@ class Tracer(Intercept):
     def on_other(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result = function(*args, **kwargs)
         name, outputs = operation_name(function), tensors_in(result)
-        if (outputs or name in operations.LEAKS) and name not in operations.FACTORIES:
+        if name == "get":  # a property, such as `data`
+            name = getattr(function.__self__, "__name__", name)
+        if name in operations.FACTORIES:
+            self._labels.sizes[result] = asked_shape(args[name.startswith("new") :])
+        elif outputs or name in operations.LEAKS:
             operands = tensors_in((args, kwargs))[: 1 if name in operations.CASTS else None]
             call = {"name": name, "function": function, "args": args, "kwargs": kwargs}
             self._follow(Operation(**call, operands=operands, outputs=outputs))
@@ -122,12 +124,12 @@ class Tracer(Intercept):
             each = result if isinstance(result, list) else [result] * len(op.outputs)
             for output, label in zip(op.outputs, each, strict=False):
                 labels.put(output, label)
-        summaries = set().union(*(self._summaries.get(tensor, ()) for tensor in op.operands))
+        summaries = set().union(*(labels.summaries.get(tensor, ()) for tensor in op.operands))
         if op.summarises is not None:
             summaries.add(len(self.unit_map.normalised))
             self.unit_map.normalised.append(op.summarises)
         if summaries:
-            self._summaries.update((output, summaries) for output in op.outputs)
+            labels.summaries.update((output, summaries) for output in op.outputs)
 
     def _block(self, op: Operation, place: str, lost: Label | None) -> None:
         labels, module = self._labels, self._running[-1]

@@ -50,8 +50,8 @@ def verified(
         if not suspects or not (cause := fault(suspects)):
             return suspects
         if len(suspects) == 1:
-            reason = f"forward() relies on its width, as x.view(-1, 400) does; {cause}"
-            unit_map.block(suspects[0].units, reason)
+            reason = "forward() relies on its width, as x.view(-1, 400) does (use x.flatten(1))"
+            unit_map.block(suspects[0].units, f"{reason}; {cause}")
             return []
         half = len(suspects) // 2
         return passing(suspects[:half]) + passing(suspects[half:])
