@@ -8,6 +8,7 @@ An installed library counts by its version.
 import ast
 import hashlib
 import importlib.metadata
+import importlib.util
 import os
 import sys
 import sysconfig
@@ -107,6 +108,7 @@ def libraries(reference: str, files: Iterable[str], modules: Iterable[str] = ())
     named -= {Path(sibling).parts[0].removesuffix(".py") for sibling in siblings}
     named |= {module.partition(".")[0] for module in modules if module[:1] != "_"}
     named -= {*sys.stdlib_module_names, *_FRAMEWORK, *_OUR_PACKAGES, ""}
+    named = set(filter(_is_installed, named))  # listing the libraries takes a second
     providers = importlib.metadata.packages_distributions() if named else {}
     found = {library for module in named for library in providers.get(module, ())}
     return {library: importlib.metadata.version(library) for library in sorted(found)}
@@ -135,6 +137,13 @@ def _is_users(file: str) -> bool:
         and not any(map(path.is_relative_to, _UNWATCHED))
         and path.is_file()
     )
+
+
+def _is_installed(module: str) -> bool:
+    with suppress(ImportError, ValueError):
+        spec = importlib.util.find_spec(module)
+        return spec is not None and not _is_users(spec.origin or "")
+    return False
 
 
 def _caller() -> str:

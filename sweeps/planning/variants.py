@@ -21,7 +21,7 @@ from sweeps.stages.inspect import InspectStage, Layers
 from sweeps.stages.locate import LocateStage
 from sweeps.stages.nets import Code, Net
 from sweeps.stages.probe import ProbeStage
-from sweeps.stages.weights import WeightsStage
+from sweeps.stages.weights import WeightsStage, own_card, weights_files
 from sweeps.store.keys import digest
 from sweeps.store.store import Store
 
@@ -130,8 +130,9 @@ def _weights(
     source = origins.requested(code.name, options)
     if source is None:
         return None, None
-    location, title = None, f"weights of {code.name}"
+    location, is_own, title = None, False, f"weights of {code.name}"
     if isinstance(source, Path):
+        is_own = own_card(source, classes) is not None
         source = digest([sha256(file) for file in weights_files(source)])
     else:
         published = source == origins.PUBLISHED
@@ -140,6 +141,7 @@ def _weights(
     return location, WeightsStage(
         name=code.name,
         source=source,
+        classes=tuple(classes) if is_own else (),
         origin=source if location else None,
         options={"name": code.reference, **options},
         title=title,
@@ -158,11 +160,6 @@ def _refuse_twins(found: dict[str, Variant]) -> None:
 
 def _short(value: Scalar) -> str:
     return Path(value).name if isinstance(value, str) else str(value).lower()
-
-
-def weights_files(path: Path) -> list[Path]:
-    files = sorted(path.iterdir()) if path.is_dir() else [path, path.with_name("config.json")]
-    return [file for file in files if file.is_file()]
 
 
 def sha256(path: Path) -> str:

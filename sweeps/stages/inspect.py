@@ -29,6 +29,8 @@ MAC_SECONDS, ACTIVATION_SECONDS, WEIGHT_SECONDS, LAYER_SECONDS = 2e-12, 1e-9, 1e
 class Inspection(BaseModel):
     pass_seconds: float = 0
     head_seconds: float = 0
+    bytes: int = 0  # of the model's file
+    feature_values: int = 0  # the numbers in one image's frozen features
     prunable: list[str] = []
     skipped: dict[str, str] = {}  # layer: why it cannot be pruned
     head: list[str] = []  # the modules that learn when the rest is frozen
@@ -37,7 +39,7 @@ class Inspection(BaseModel):
 @dataclass(frozen=True, kw_only=True, eq=False)
 class InspectStage(Stage[Inspection]):
     KIND, RESULT, STEP, PLACE = "inspect", Inspection, "Checking the models", Place.SIDE
-    VERSION = 3
+    VERSION = 4
 
     net: Net
     weights: WeightsStage | None  # once the store has them
@@ -47,8 +49,9 @@ class InspectStage(Stage[Inspection]):
     def run(self, context: Context, attempt: Attempt) -> Inspection:
         import torch
 
-        from ace_ray import counting, pruning
+        from ace_ray import counting, measuring, pruning
         from ace_ray.training import frozen
+        from models.outputs import try_out
 
         net, example = self.net, torch.zeros(2, 3, self.net.size, self.net.size)
         with _breaking(), advising():
@@ -56,16 +59,22 @@ class InspectStage(Stage[Inspection]):
         if self.weights:
             try:
                 model = net.fill(model, self.weights, context)
+                if self.weights.classes:  # the model took the file's shapes, whatever they are
+                    try_out(model, "the model with these weights", net.classes, net.size)
             except ValueError as error:
                 raise SweepError(f"{self.title}: {error}") from error
         with _breaking(), user_code.explaining_errors(net.code.name, f", on {net.size} px images"):
             facts = Inspection(pass_seconds=_pass_seconds(model.eval(), example))
         try:
+            facts.bytes = measuring.count_bytes(model)
             if self.layers:
                 targets = pruning.find_targets(model, example, listed(self.layers))
                 facts.prunable, facts.skipped = targets.prunable, targets.skipped
             if self.freeze:
-                head = frozen.cut(model).head
+                halves = frozen.cut(model)
+                with torch.no_grad():
+                    facts.feature_values = halves.trunk(example)[0].numel()
+                head = halves.head
                 facts.head = [name for name, _ in head.named_modules()]
                 facts.head_seconds = WEIGHT_SECONDS * counting.count_params(head)
         except ValueError as error:

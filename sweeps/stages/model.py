@@ -18,7 +18,7 @@ from sweeps.stages.base import Stage
 from sweeps.stages.context import Context
 from sweeps.stages.nets import Start
 from sweeps.stages.shards import Part, TableStage, seen_in
-from sweeps.stages.weights import MODEL_FILE
+from sweeps.stages.weights import MODEL_FILE, NET_FILE, seen_by
 from sweeps.store.keys import Keyed, digest, within
 from sweeps.store.store import Attempt, Store
 
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from ace_ray.training import Feed, History
     from ace_ray.training.evaluating import Answers
 
-NET_FILE = "net.json"
 INT8_FILE = "model.onnx"
 
 
@@ -94,6 +93,8 @@ class ModelStage(Stage[ModelFacts]):
         past = [each.seen(context.store) for each in {m.key: m for m in _sources(self)}.values()]
         # A record that lacks a parent's images would pass them off as new.
         seen = reduce(or_, past, seen_in(parts, context)) if all(past) else Seen()
+        if seen and self.origin.weights:
+            seen |= seen_by(self.origin.weights, context.store)
         card = {"size": net.size, "resize": side, "mean": viewer.mean, "std": viewer.std}
         card |= {"fit": parts[0].fit, "bits": parts[0].bits, "seen": seen.to_text()}
         attempt.write(NET_FILE, json.dumps({"net": asdict(net), "card": card}).encode())

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import models
+from ace_ray import shipping
 from ace_ray.recipe import Augment, added
 from analysis.records import Scalar
 from models import imports, user_code
@@ -52,6 +53,14 @@ class Code:
         with imports.watching(reference) as files:
             try:
                 yield reference
+            except models.ModelError as error:
+                if reference == self.reference or not self.imports:
+                    raise
+                raise SweepError(
+                    f"{self.reference} has changed or is not here, and its stored copy fails "
+                    f"without the code from outside its folder: {error.__cause__ or error}. "
+                    "Put both back, or run the sweep again from where they are now."
+                ) from error
             finally:  # a change may be why it failed
                 self._refuse_changes(files)
 
@@ -104,9 +113,35 @@ class Net:
         """`model`, its architecture, with starting weights. Use the returned module."""
         import safetensors.torch
 
-        state = safetensors.torch.load(context.store.read(weights, MODEL_FILE))
-        models.initialise(model, self.code.name, self.size, state)
-        return model
+        data = context.store.read(weights, MODEL_FILE)
+        if not weights.classes:
+            models.initialise(model, self.code.name, self.size, safetensors.torch.load(data))
+            return model
+        old = weights.result(context.store).classes
+        if old != weights.classes:
+            return self._relabelled(model, data, old, weights.classes, context)
+        return shipping.from_bytes(model, data).train()
+
+    def _relabelled(
+        self,
+        model: "nn.Module",
+        data: bytes,
+        old: tuple[str, ...],
+        new: tuple[str, ...],
+        context: Context,
+    ) -> "nn.Module":
+        """A saved model, perhaps pruned, with the outputs of `model` for the classes it lacks."""
+        from ace_ray.pruning import restore
+        from models import heads
+
+        fresh = model.state_dict()
+        other = replace(self, classes=len(old) + (len(old) == len(new))).skeleton(context)
+        axes = heads.class_axes(fresh, other.state_dict())
+        skeleton = other if len(old) != len(new) else self.skeleton(context)
+        state = shipping.from_bytes(skeleton, data).state_dict()
+        for key in axes:
+            state[key] = heads.relabelled(state[key], fresh[key], axes[key], old, new)
+        return restore(model, state).train()
 
     def _made_by(self, build: Callable[..., "nn.Module"], context: Context) -> "nn.Module":
         as_written = not self.drops_softmax

@@ -10,7 +10,7 @@ from models import imports, user_code
 from sweeps.errors import BrokenModel
 from sweeps.stages.base import Place, Stage
 from sweeps.stages.context import Context
-from sweeps.stages.nets import Code, fingerprints
+from sweeps.stages.nets import Code, Net, fingerprints
 from sweeps.store.keys import unkeyed
 from sweeps.store.store import Attempt, Store
 
@@ -29,7 +29,7 @@ class ProbeStage(Stage[CodeFacts]):
     code: Code
     classes: int = 0  # of a model; a criterion has neither
     size: int = 0
-    search_path: tuple[str, ...] = unkeyed()  # whatever decides where its imports lead
+    search_path: tuple[str, ...] = unkeyed()  # its folder, then sys.path
 
     def run(self, context: Context, attempt: Attempt) -> CodeFacts:
         import torch  # noqa: F401  before the watch, which it would only slow
@@ -72,6 +72,13 @@ class ProbeStage(Stage[CodeFacts]):
             raise BrokenModel(str(error)) from error
         modules = {type(layer).__module__ for layer in model.modules()}
         return expose_logits(model, reference, self.size), modules
+
+
+def where_last_seen(net: Net, store: Store) -> Net:
+    """A stored net, with the folder that its code was last planned in. A project may have moved."""
+    code = replace(net.code, imports=())
+    facts = ProbeStage(code=code, classes=net.classes, size=net.size, search_path=()).facts(store)
+    return replace(net, code=replace(net.code, folder=facts.search_path[0])) if facts.files else net
 
 
 def _try_criterion(function: object) -> None:

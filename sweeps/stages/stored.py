@@ -18,8 +18,10 @@ from analysis.records import Predictions
 from sweeps.errors import SweepError
 from sweeps.stages.context import Context
 from sweeps.stages.evaluate import PREDICTIONS_FILE, SAMPLE_FILE, EvaluateStage
-from sweeps.stages.model import INT8_FILE, NET_FILE
+from sweeps.stages.model import INT8_FILE
 from sweeps.stages.nets import Net
+from sweeps.stages.probe import where_last_seen
+from sweeps.stages.weights import NET_FILE
 from sweeps.store.keys import Keyed
 from sweeps.store.references import FETCHED
 from sweeps.store.store import MANIFEST, Manifest, Store
@@ -110,6 +112,7 @@ class StoredModel:
 
     def module(self) -> "nn.Module":
         net = TypeAdapter(Net).validate_python(self._described["net"])
+        net = where_last_seen(net, self._store)
         return shipping.from_bytes(net.skeleton(Context(store=self._store)), self.file())
 
     def sample(self, reported: Predictions) -> dict[str, np.ndarray] | None:

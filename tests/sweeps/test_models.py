@@ -1,14 +1,19 @@
 """What a model's keys hold, and what `plan` refuses. The side process's stages run in this one."""
 
+import json
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 import torch
 from huggingface_hub import constants
 from safetensors.torch import save_file
 
+import ace_ray
 import models
+from ace_ray.images import Seen, decode_entries
+from ace_ray.shipping import Card, to_bytes
 from sweeps.errors import BrokenModel, SweepError
 from sweeps.execution.preparing import prepare
 from sweeps.home import Home
@@ -16,6 +21,8 @@ from sweeps.planning.state import SweepState
 from sweeps.spec.loading import load, to_yaml
 from sweeps.stages.context import Context
 from sweeps.stages.nets import Start
+from sweeps.stages.probe import where_last_seen
+from sweeps.stages.weights import seen_by
 from sweeps.store.keys import digest
 
 WRAPPER = """
@@ -120,7 +127,8 @@ def test_a_model_has_its_own_sizes_and_training_settings(project):
         ([0.5], [2]),
         ([0.001], [2]),
     ]
-    assert state.variants[1].inspections[6].result(state.store).head
+    facts = state.variants[1].inspections[6].result(state.store)
+    assert (facts.feature_values, facts.bytes > 0) == (32, True)
 
     project.write("again.yaml", to_yaml(state.spec, defaults=True))
     again = load("again.yaml")
@@ -158,7 +166,19 @@ def test_outside_code_is_keyed_and_never_gets_another_versions_weights(project, 
     assert digest(start(prepared(project, *wrapped))) == digest(start(before))
 
 
-def test_so_is_what_a_criterion_imports_and_the_model_keeps_its_key(project, wrapped):
+def test_a_moved_project_keeps_its_keys_and_finds_its_code_again(project, wrapped):
+    before = start(prepared(project, *wrapped))
+    Path("moved").mkdir()
+    for folder in ("mine", "lib"):
+        Path(folder).rename(f"moved/{folder}")
+    context = Context(store=Home(project.folder / "runs").store())
+    with pytest.raises(SweepError, match="fails without the code from outside its folder"):
+        before.net.skeleton(context)
+    assert digest(start(prepared(project, "models=moved/mine/net.py:build"))) == digest(before)
+    assert where_last_seen(before.net, context.store).skeleton(context)
+
+
+def test_a_criterions_outside_code_is_keyed_apart_from_the_models(project, wrapped):
     before = prepared(project, *wrapped)
     project.write("lib/our_scores.py", "score = lambda layer: -layer.bias")
     after = prepared(project, *wrapped)
@@ -184,3 +204,54 @@ def test_a_softmax_is_dropped_under_a_new_key_or_refused(project):
     project.write("net.py", text.replace("return nn", "net = nn") + hook)
     with pytest.raises(ValueError, match=r"net.py, line \d+: the model ends in a softmax"):
         prepared(project)
+
+
+def export_pruned(name, classes, size=8, seen=""):
+    torch.manual_seed(0)
+    batches = [(torch.randn(8, 3, size, size), torch.zeros(8, dtype=torch.long))]
+    net = models.build(name, len(classes), size).eval()
+    small = ace_ray.prune(net, batches, ratio=0.5, criterion="magnitude").eval()
+    card = Card(classes=classes, size=size, resize=size, mean=[0.5] * 3, std=[0.2] * 3, seen=seen)
+    Path("small.safetensors").write_bytes(to_bytes(small, card))
+    return small
+
+
+@pytest.mark.parametrize(
+    "classes",
+    [["blue", "green", "red"], ["red", "blue", "green"], ["red", "pink"], ["a", "b", "c", "blue"]],
+)
+def test_a_pruned_export_comes_back_with_each_class_that_it_knows(project, classes):
+    small, images = export_pruned("net.py:build", classes), torch.randn(2, 3, 8, 8)
+    state = prepared(project, "models=[{name: 'net.py:build', weights: small.safetensors}]")
+    net = loaded(state)
+    assert net[0].out_channels == 4 and net(images).shape == (2, 3)
+    for place, name in enumerate(state.data.catalogue.classes):
+        if name in classes:
+            theirs = small(images)[:, classes.index(name)]
+            torch.testing.assert_close(net(images)[:, place], theirs)
+    assert start(state).viewer(state.store).std == (0.2,) * 3
+
+
+def test_an_export_for_another_architecture_or_size_is_refused(project):
+    export_pruned("vgg_mini", ["blue", "green", "red"])
+    entry = "models=[{{name: '{}', weights: small.safetensors}}]"
+    with pytest.raises(SweepError, match="belong to another architecture"):
+        prepared(project, entry.format("net.py:build"))
+    with pytest.raises(SweepError, match="with these weights, on 16 px images"):
+        prepared(project, entry.format("vgg_mini"), "data.size=16")
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_weights_pass_on_what_they_trained_on(project, stored):
+    entries = prepared(project).data.catalogue.entries
+    facts = decode_entries(entries, 8).facts
+    seen = Seen.of(facts[:5])
+    small = export_pruned("net.py:build", ["blue", "green", "red"], seen=seen.to_text())
+    if stored:
+        ace_ray.save(small, "model.safetensors")
+        card = {"size": 8, "resize": 8, "mean": [0] * 3, "std": [1] * 3, "seen": seen.to_text()}
+        project.write("net.json", json.dumps({"net": {"classes": 3}, "card": card}))
+    file = "model" if stored else "small"
+    state = prepared(project, f"models=[{{name: 'net.py:build', weights: {file}.safetensors}}]")
+    assert seen_by(state.variants[0].weights, state.store) == seen
+    assert torch.equal(loaded(state)[0].weight, small[0].weight)
