@@ -15,6 +15,9 @@ from ace_ray.wording import count, some
 
 DEFAULT_SHARES = {"train": 0.7, "val": 0.1, "test": 0.15, "calibration": 0.05}
 BORROWED_CALIBRATION = 2500  # The size of the ACE thesis's calibration set.
+_MANY_COPIES = (
+    0.05  # Beyond this share, sets of copies are drawn as groups are, to meet the shares.
+)
 
 # Of two splits that share a picture or a group, the later gives it up. So test changes no other.
 _PRECEDENCE = ("train", "calibration", "val", "test")
@@ -78,11 +81,13 @@ def make_splits(
     if "calibration" not in given and wanted[sizes > 0].all():
         draws["calibration"] = Draw(wanted=wanted, spare=1, key=keys["calibration"])
 
-    masks = {}
+    masks, rest = {}, pool
     if by == "content" and (test := draws.pop("test", None)):
         lot = lots(index.iloc[rows], pool.units, test.key)
         masks["test"] = draw_by_lot(pool, lot, shares["test"], test.spare)
-    rest = pool[~masks["test"]] if masks else pool
+        rest = pool[~masks["test"]]
+    if by == "content" and len(pd.unique(pool.units)) < (1 - _MANY_COPIES) * len(rows):
+        rest = replace(rest, grouped=True)
     for name, drawn in zip(draws, draw_units(rest, list(draws.values())), strict=True):
         masks[name] = np.isin(rows, rest.rows[drawn])
 

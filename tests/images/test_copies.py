@@ -66,6 +66,7 @@ def test_altered_copies_are_found_and_share_a_split(rng):
     splits = split(index)
     for rows in (splits.train, splits.val, splits.test):
         assert set(np.bincount(rows // 4)) - {0} == {4}
+    assert len(splits.val) == 24
 
 
 def test_a_source_s_test_split_loses_copies_but_not_a_marked_twin(rng):

@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterable
 
-from PIL import Image
+from PIL import Image, ImageFile
 
 from ace_ray.errors import InputError
 from ace_ray.images.io.files import File, read
@@ -46,7 +46,7 @@ def is_image(file: File) -> bool:
     return is_heic(head) or any(accept and accept(head) for accept in accepts)
 
 
-def open_image(data: bytes) -> Image.Image:
+def open_image(data: bytes) -> ImageFile.ImageFile:
     return Image.open(io.BytesIO(data), formats=FORMATS)
 
 
