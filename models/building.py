@@ -86,7 +86,7 @@ def skeleton(
     name: str, num_classes: int, image_size: int | None = None, **options: Any
 ) -> nn.Module:
     """`architecture` for loading a saved model into: it may skip the initialisation."""
-    awaited = {"weights": options.get("weights") or "a saved model"}
+    awaited: dict[str, Any] = {"weights": options.get("weights") or "a saved model"}
     return architecture(name, num_classes, image_size, **options | awaited)
 
 

@@ -103,7 +103,8 @@ def watching(reference: str, *, afresh: bool = False) -> Iterator[dict[str, str 
 def libraries(reference: str, files: Iterable[str], modules: Iterable[str] = ()) -> dict[str, str]:
     """The version of each installed library that the code imports, or that `modules` are from."""
     siblings = user_code.source_files(reference)
-    texts = [*siblings.values(), *(Path(file).read_bytes() for file in files if file[-3:] == ".py")]
+    texts: list[str | bytes] = [Path(file).read_bytes() for file in files if file.endswith(".py")]
+    texts += siblings.values()
     named = {module.partition(".")[0] for text in texts for module in _imported(text)}
     named -= {Path(sibling).parts[0].removesuffix(".py") for sibling in siblings}
     named |= {module.partition(".")[0] for module in modules if module[:1] != "_"}
