@@ -1,7 +1,7 @@
 """Names for candidates: a plain one for people, and a code for tables that programs read."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
 
 from analysis.formats import plural
@@ -14,6 +14,7 @@ FAMILIES = (
 )
 ARCHITECTURE = re.compile(
     rf"(?:timm/)?({'|'.join(FAMILIES).lower()})_?(?:v(\d))?((?:\d|_|(?<=_)[a-z])\w*)?(?:\.\w+)?"
+    r"(?: #\d+| \(\d+\))?"  # a search numbers the finalists that share an architecture
 )
 
 
@@ -44,14 +45,10 @@ def codes(runs: list[Run]) -> list[str]:
 
 def plain_names(runs: list[Run], *, sized: bool) -> list[str]:
     """Such as "MobileNetV3, 160 px, 40% pruned", with more only where two would be the same."""
-    models = defaultdict(set)
-    for run in runs:
-        models[model_name(run.model)].add(run.model)
     sized = sized or len({traits(run)["size"] for run in runs}) > 1
 
     def stem(run: Run) -> str:
-        name, size = model_name(run.model), traits(run)["size"]
-        parts = [name if len(models[name]) == 1 else run.model]
+        parts, size = [model_name(run.model)], traits(run)["size"]
         parts += [f"{size} px"] * bool(sized and size)
         parts += [f"{pruned_share(run)} pruned"] * (run.criterion != UNPRUNED)
         return ", ".join(parts + ["int8"] * run.int8)
@@ -72,7 +69,12 @@ def plain_names(runs: list[Run], *, sized: bool) -> list[str]:
         names.append(", ".join(filter(None, [name, *(_phrase(*item) for item in told.items())])))
     # ace-do refits unless told not to, which need not be said unless both are there.
     brief = [n.replace(", refitted", "") if "by ace-do" in n else n for n in names]
-    return brief if len(set(brief)) == len(set(names)) else names
+    names = brief if len(set(brief)) == len(set(names)) else names
+    uses = Counter(names)
+    return [
+        name if uses[name] == 1 else name.replace(model_name(run.model), run.model, 1)
+        for name, run in zip(names, runs, strict=True)
+    ]
 
 
 def pruned_share(run: Run) -> str:

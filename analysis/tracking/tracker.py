@@ -69,12 +69,13 @@ class Tracker:
             self._mirror = Experiment(self.uri, self.sweep, self.artifacts, create=create)
         return self._mirror
 
-    def _entry(self, run: Run) -> Entry:
+    def _entry(self, run: Run, *, bare: bool = False) -> Entry:
+        """A `bare` one may lack its parameters, for a caller that has a batch to add them to."""
         experiment, tags = self._open(), encoding.description(run)
         if run.parent and (parent := experiment.get(run.parent)):
             tags["mlflow.parentRunId"] = parent.id
         entry = experiment.ensure(run.key, tags)
-        experiment.update(entry, params=encoding.parameters(run))
+        experiment.update(entry, params={} if bare else encoding.parameters(run))
         return entry
 
     def _scored(self, run: Run) -> Entry | None:
@@ -91,11 +92,15 @@ class Tracker:
     def _holds(self, entry: Entry, name: str) -> bool:
         return f"ace.{name}" in entry.tags and not self._open().lost(entry, name)
 
-    def _put(self, entry: Entry, name: str, content: bytes) -> None:
+    def _write(self, entry: Entry, name: str, content: bytes) -> dict[str, str]:
+        """Returns the tag that is to vouch for the file."""
         if not self._holds(entry, name) or entry.tags[f"ace.{name}"] != digest(content):
             self._open().remove_tag(entry, f"ace.{name}")
             self._open().put(entry, name, content)
-            self._open().update(entry, tags={f"ace.{name}": digest(content)})
+        return {f"ace.{name}": digest(content)}
+
+    def _put(self, entry: Entry, name: str, content: bytes) -> None:
+        self._open().update(entry, tags=self._write(entry, name, content))
 
     def _curve(self, entry: Entry, curve: list[Epoch]) -> None:
         points = {
@@ -126,7 +131,7 @@ class Tracker:
             remade = before and now and before != now
             if remade or any(old.metrics.get(name, v) != v for name, v in metrics.items()):
                 self._forget(run)
-        entry = self._entry(run)
+        entry = self._entry(run, bare=True)
         self._curve(entry, outcome.curve)
         tags = {"model_uri": outcome.model_uri, "hardware": outcome.hardware, MADE: made}
         tags[NOTE] = encoding.markdown(f"The weights are in the store: {outcome.model_uri}")
@@ -139,8 +144,8 @@ class Tracker:
             experiment.update(entry, metrics=dict.fromkeys(SPEEDS, math.nan))
             experiment.remove_tag(entry, "timed_on")
             experiment.remove_tag(entry, TIMING)
-        self._put(entry, OUTCOME, encoding.encode_outcome(outcome))
-        experiment.update(entry, metrics=metrics, tags=tags)
+        tags |= self._write(entry, OUTCOME, encoding.encode_outcome(outcome))
+        experiment.update(entry, params=encoding.parameters(run), metrics=metrics, tags=tags)
         experiment.remove_tag(entry, CAUSE)
         experiment.set_status(entry, "FINISHED")
 

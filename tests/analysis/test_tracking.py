@@ -123,7 +123,7 @@ def test_a_kill_before_any_write_heals(opened):
             assert_whole(drive(opened(str(number))))
         else:
             break
-    assert number > 25
+    assert number > 20
 
 
 def test_what_is_deleted_in_the_ui_comes_back(opened):
