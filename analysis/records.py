@@ -126,7 +126,7 @@ class SearchStep:
 class SearchRecord:
     tried: int  # candidates that were compared on these images, the finalists included
     steps: list[SearchStep] = field(default_factory=list)
-    sweep_files: dict[str, str] = field(default_factory=dict)  # by Run.model: YAML that makes it
+    sweep_files: dict[str, str] = field(default_factory=dict)  # by Run.key: YAML that makes it
 
 
 @dataclass(frozen=True, kw_only=True)

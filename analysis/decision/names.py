@@ -14,7 +14,6 @@ FAMILIES = (
 )
 ARCHITECTURE = re.compile(
     rf"(?:timm/)?({'|'.join(FAMILIES).lower()})_?(?:v(\d))?((?:\d|_|(?<=_)[a-z])\w*)?(?:\.\w+)?"
-    r"(?: #\d+| \(\d+\))?"  # a search numbers the finalists that share an architecture
 )
 
 

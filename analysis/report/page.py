@@ -85,9 +85,8 @@ def write_page(
             _results(findings, files) | _photos(findings, files, thumbnails) if findings else {}
         )
     made_by = sweep.search.sweep_files if sweep.search else {}
-    winner = (
-        findings and summary.run_id and made_by.get(findings.candidates[findings.first].run.model)
-    )
+    chosen = findings.candidates[findings.first].results if findings and summary.run_id else []
+    winner = next((made_by[r.run.key] for r in chosen if r.run.key in made_by), "")
     page = environment.get_template("report.html.j2").render(
         sweep=sweep,
         summary=summary,

@@ -135,7 +135,9 @@ def test_photos_a_search_and_chinese_names(browser, tmp_path):
         SearchStep(round="Models", title="a", accuracy=0.9, images=300, cost=2.0, kept=True),
         SearchStep(round="Sizes", title="b", origin="a", accuracy=0.88, images=300, cost=0.5),
     ]
-    search = SearchRecord(tried=2, steps=steps, sweep_files={m: f"name: {m}\n" for m in MODELS})
+    search = SearchRecord(
+        tried=2, steps=steps, sweep_files={f"{m}-0": f"name: {m}\n" for m in MODELS}
+    )
     sweep = replace(study.sweep, data=replace(study.sweep.data, classes=classes), search=search)
     page = visit(browser, render(replace(study, sweep=sweep), tmp_path, Goal(margin=0.001)))
     assert "-2.0 points, 4.0\N{MULTIPLICATION SIGN} faster" in page.inner_text("#search")
