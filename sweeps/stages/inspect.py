@@ -30,6 +30,7 @@ class Inspection(BaseModel):
     pass_seconds: float = 0
     head_seconds: float = 0
     bytes: int = 0  # of the model's file
+    activations: int = 0  # the numbers that convolutions and dense layers put out for one image
     feature_values: int = 0  # the numbers in one image's frozen features
     prunable: list[str] = []
     skipped: dict[str, str] = {}  # layer: why it cannot be pruned
@@ -39,7 +40,7 @@ class Inspection(BaseModel):
 @dataclass(frozen=True, kw_only=True, eq=False)
 class InspectStage(Stage[Inspection]):
     KIND, RESULT, STEP, PLACE = "inspect", Inspection, "Checking the models", Place.SIDE
-    VERSION = 4
+    VERSION = 5
 
     net: Net
     weights: WeightsStage | None  # once the store has them
@@ -64,7 +65,7 @@ class InspectStage(Stage[Inspection]):
             except ValueError as error:
                 raise SweepError(f"{self.title}: {error}") from error
         with _breaking(), user_code.explaining_errors(net.code.name, f", on {net.size} px images"):
-            facts = Inspection(pass_seconds=_pass_seconds(model.eval(), example))
+            facts = _one_pass(model.eval(), example)
         try:
             facts.bytes = measuring.count_bytes(model)
             if self.layers:
@@ -94,7 +95,7 @@ def listed(layers: Layers) -> str | list[str]:
     return layers if isinstance(layers, str) else list(layers)
 
 
-def _pass_seconds(model: "nn.Module", example: "Tensor") -> float:
+def _one_pass(model: "nn.Module", example: "Tensor") -> Inspection:
     from torch import nn
 
     from ace_ray import counting
@@ -108,4 +109,5 @@ def _pass_seconds(model: "nn.Module", example: "Tensor") -> float:
     for hook in hooks:
         hook.remove()
     seconds += ACTIVATION_SECONDS * sum(outputs) + LAYER_SECONDS * len(outputs)
-    return seconds + WEIGHT_SECONDS * counting.count_params(model)
+    seconds += WEIGHT_SECONDS * counting.count_params(model)
+    return Inspection(pass_seconds=seconds, activations=sum(outputs))

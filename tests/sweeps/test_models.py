@@ -129,6 +129,7 @@ def test_a_model_has_its_own_sizes_and_training_settings(project):
     ]
     facts = state.variants[1].inspections[6].result(state.store)
     assert (facts.feature_values, facts.bytes > 0) == (32, True)
+    assert facts.activations == 8 * 6 * 6 + 40 + 3
 
     project.write("again.yaml", to_yaml(state.spec, defaults=True))
     again = load("again.yaml")
