@@ -1,6 +1,6 @@
 """Accuracy and latency of timm's ImageNet models in int8, beside ONNX Runtime's own recipe.
 
-    python benchmarks/int8.py FOLDER [MODEL ...]
+    python -P benchmarks/int8.py FOLDER [MODEL ...]
 
 FOLDER has a folder of photos for each class, whose name starts with the output's index. Of the
 photos in order, 64 of the even ones calibrate and the odd ones are scored.

@@ -8,11 +8,11 @@ import numpy as np
 import psutil
 
 _WARM_UP_SECONDS = 0.01
-_TIMED_SECONDS = 0.1
-_PLENTY = 100, 0.04  # calls and seconds after which a quick model's median has settled
+_TIMED_SECONDS = 0.06
+_PLENTY = 50, 0.03  # calls and seconds after which a quick model's median has settled
 _LONG_CALL_SECONDS = 0.25  # the one-off costs of a first call are lost in it
 _PAUSE_SECONDS = 0.2
-_TICKS_SECONDS = 0.02  # the system counts its load in ticks, so that much may be rounding
+_ROUNDING = np.array([0.02, 0.01])  # seconds of `_load`, which the system counts in ticks
 
 # A machine is busy when any of these is passed.
 _OFF_CORE = 0.15  # the share of the time that the timed thread was kept waiting
@@ -68,7 +68,7 @@ class Stopwatch:
             call()
             wall.append(perf_counter() - begin)
             cpu.append(thread_time() - on_core)
-        elapsed, (others, stolen) = perf_counter() - start, _load() - before - _TICKS_SECONDS
+        elapsed, (others, stolen) = perf_counter() - start, _load() - before - _ROUNDING
         logical = psutil.cpu_count() or 1
         free = max((psutil.cpu_count(logical=False) or logical) - self.threads, 0)
         busy = bool(wall) and (

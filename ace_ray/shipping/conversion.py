@@ -48,9 +48,9 @@ class _NoValuesRead(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
 
-def convert(model: nn.Module, image_size: int | Shape) -> bytes:
+def convert(model: nn.Module, image_size: int | Shape, classes: int | None = None) -> bytes:
     """Any classifier as ONNX, with no card. `image_size` may be (channels, height, width)."""
-    return to_onnx(as_exported(model, shape := shape_of(image_size)), shape)
+    return to_onnx(as_exported(model, shape := shape_of(image_size), classes), shape)
 
 
 def to_onnx(model: nn.Module, shape: Shape) -> bytes:

@@ -76,7 +76,7 @@ class ModelStage(Stage[ModelFacts]):
         """The file that `export` writes, without its card."""
         from ace_ray.shipping.conversion import convert
 
-        return convert(self.load(context), self.origin.net.size)
+        return convert(self.load(context), self.origin.net.size, self.origin.net.classes)
 
     def predictor(
         self, context: Context, features: TableStage | None

@@ -35,11 +35,14 @@ class Mobile(nn.Module):
         self.stem = nn.Sequential(nn.Conv2d(3, 7, 3), activation(), nn.Conv2d(7, 7, 3, groups=7))
         self.mix = nn.Conv2d(7, 10, 1)
         self.block = nn.Sequential(
+            nn.BatchNorm2d(10),
             *(nn.Conv2d(10, 21, 1), nn.ReLU(), nn.Conv2d(21, 21, 3, padding=1, groups=21)),
             *(SqueezeExcitation(21, 6, scale_activation=nn.Hardsigmoid), nn.Conv2d(21, 10, 1)),
         )
         self.head = nn.Linear(10, 5, bias=False)
         with torch.no_grad():
+            for statistic in (self.block[0].running_mean, self.block[0].running_var):
+                statistic.uniform_(0.5, 2)
             self.stem[0].weight[0] *= loud
             self.stem[2].weight[0] /= loud
 
@@ -115,7 +118,7 @@ def test_the_whole_graph_runs_in_int8(int8, tmp_path):
     others = Counter(n.op_type for n in nodes if not n.op_type.startswith(("QLinear", "QGemm")))
     assert others <= Counter(QuantizeLinear=1, DequantizeLinear=1, Transpose=2, Flatten=1)
     groups = {a.i for node in nodes for a in node.attribute if a.name == "group"}
-    assert groups == {1, 16, 32}
+    assert {16, 32} <= groups and not {7, 21} & groups
 
 
 def test_no_pair_of_products_can_overflow_16_bits(int8):

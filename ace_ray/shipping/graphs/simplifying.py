@@ -14,7 +14,8 @@ from ace_ray.shipping.sessions import Session
 def simplified(model: bytes) -> OnnxGraph:
     """Constants are folded, nodes have distinct names, and each layer has its own weight and bias.
 
-    A mean over a map becomes a pool, which ONNX Runtime runs in its quick layouts and in int8.
+    A mean over a map becomes a pool, and a BatchNorm that no layer has absorbed becomes a depthwise
+    layer. ONNX Runtime runs those in its quick layouts, and in int8.
     """
     with TemporaryDirectory() as folder:
         Session(model, threads=1, simplified_to=(path := Path(folder, "model.onnx")))
@@ -28,6 +29,8 @@ def simplified(model: bytes) -> OnnxGraph:
             _own_weights(graph, each)
         elif each.op_type == "ReduceMean" and ranks.get(each.input[0]) == 4:
             _pool_instead(graph, each)
+        elif each.op_type == "BatchNormalization" and ranks.get(each.input[0]) == 4:
+            _layer_instead(graph, each)
     return graph
 
 
@@ -50,3 +53,14 @@ def _pool_instead(graph: OnnxGraph, mean: NodeProto) -> None:
     else:
         pool = node("GlobalAveragePool", source, f"{mean.name}/pooled")
         graph.replace(mean, [pool, node("Flatten", pool.output, result)])
+
+
+def _layer_instead(graph: OnnxGraph, norm: NodeProto) -> None:
+    source, *names = norm.input
+    if len(norm.output) > 1 or not all(name in graph.constants for name in names):
+        return
+    scale, shift, mean, variance = (graph.constants[name] for name in names)
+    gain = scale / np.sqrt(variance + attribute(norm, "epsilon", 1e-5))
+    weight = graph.constant(f"{norm.name}.w", gain.reshape(-1, 1, 1, 1))
+    bias = graph.constant(f"{norm.name}.b", shift - gain * mean)
+    graph.replace(norm, [node("Conv", [source, weight, bias], norm.output[0], group=len(gain))])

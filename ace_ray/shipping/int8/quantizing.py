@@ -33,7 +33,7 @@ _OPERATORS = [
     *("Conv", "Gemm", "MatMul", "Add", "Mul", "Concat"),
     *("Relu", "Clip", "LeakyRelu", "Sigmoid"),
     *POOLS,
-    *("Flatten", "Reshape", "Transpose", "Split"),
+    *("Flatten", "Reshape", "Transpose", "Split", "Gather", "Slice"),
 ]
 _FOLDED = ("Relu", "Clip")  # into the rounding of the operator before
 _FLOAT_TENSORS = (1, 3, 8)  # how many of the worst stay in float, in each further attempt
