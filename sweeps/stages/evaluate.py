@@ -58,7 +58,11 @@ class EvaluateStage(Stage[Evaluation]):
             if not np.isfinite(answers.loss):
                 raise Diverged("diverged: the model's outputs are not finite")
             rows = context.rows[part.side, part.name]
-            columns = {"rows": rows.ids, "labels": rows.labels, "top": answers.top}
+            columns: dict[str, np.ndarray] = {
+                "rows": rows.ids,
+                "labels": rows.labels,
+                "top": answers.top,
+            }
             columns |= {"confidence": answers.confidence, "own": answers.own}
             arrays |= {f"{name}.{key}": np.ascontiguousarray(each) for key, each in columns.items()}
             top1[name] = answers.top1

@@ -150,7 +150,8 @@ def copy_model(
             store.put(f"{attempt}/{name}", read(address.store, f"{manifest.attempt}/{name}"))
     moved = {"attempt": attempt, "files": model.files | evaluation.files, "parents": {}}
     store.publish(
-        f"{folder}/{MANIFEST}", Manifest(**dict(model) | moved).model_dump_json().encode()
+        f"{folder}/{MANIFEST}",
+        Manifest.model_validate(dict(model) | moved).model_dump_json().encode(),
     )
 
 

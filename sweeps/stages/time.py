@@ -76,13 +76,7 @@ class TimeStage(Stage[TimeFacts]):
         from ace_ray import measuring
 
         cache, context = context.cache, replace(context, wants_gpu=False)
-        if self.runtime == "torch":
-            timed = self.model.load(context)
-        elif self.architecture not in cache.converted:
-            timed = self._converted(context)
-            cache.converted = {self.architecture: timed}
-        else:
-            timed = cache.converted[self.architecture]
+        timed = self.model.load(context) if self.runtime == "torch" else self._converted(context)
         cache.patience = cache.patience or measuring.Patience()
         settings = {"device": self.device, "threads": self.threads, "runtime": self.runtime}
         size = (self.model if isinstance(self.model, Start) else self.model.origin).net.size
@@ -96,14 +90,18 @@ class TimeStage(Stage[TimeFacts]):
         from ace_ray.errors import InputError
         from ace_ray.shipping.conversion import convert
 
-        try:
-            if isinstance(self.model, Start):
-                return convert(self.model.load(context), self.model.net.size)
-            return self.model.as_onnx(context)
-        except InputError as error:
-            raise InputError(
-                f"{error}\nTo time it without ONNX, set timing.runtime=torch."
-            ) from error
+        model, cache = self.model, context.cache
+        if self.architecture not in cache.converted:
+            try:
+                if isinstance(model, Start):
+                    file = convert(model.load(context), model.net.size, model.net.classes)
+                else:
+                    file = model.as_onnx(context)
+            except InputError as error:
+                advice = "To time it without ONNX, set timing.runtime=torch."
+                raise InputError(f"{error}\n{advice}") from error
+            cache.converted = {self.architecture: file}
+        return cache.converted[self.architecture]
 
 
 def _version(runtime: str) -> str:
