@@ -5,7 +5,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-SweepFile = Annotated[str, Argument(help="A YAML file, or a name from `ace-ray sweeps`.")]
+SweepFile = Annotated[
+    str, Argument(help="Your images, a YAML file, or a name from `ace-ray sweeps`.")
+]
 Overrides = Annotated[
     list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Such as train.epochs=5.")
 ]

@@ -26,6 +26,7 @@ def plan(
     from sweeps.execution.preparing import prepare
     from sweeps.execution.side_process import SideProcess
     from sweeps.home import Home
+    from sweeps.planning import overview
     from sweeps.planning.state import SweepState
 
     place = Home.at(home, store)
@@ -35,11 +36,11 @@ def plan(
     elsewhere = spec.timing.device == "cuda" and not machine.graphics_card()
     state.replan("a cluster's GPU" if elsewhere else machine.timing_hardware(spec.timing))
 
-    catalogue, rows = state.data.catalogue, state.plan.rows
-    print(
-        f"{spec.name}: {len(catalogue.entries):,} images in {len(catalogue.classes):,} classes, "
-        f"{len(rows):,} runs\n\n{'stage':<10}{'cached':>8}{'to run':>8}"
-    )
+    rows = state.plan.rows
+    first, *rest = overview.understood(state)
+    print(f"{spec.name}: {first}", *rest, *overview.ahead(state), sep="\n")
+    runs = f"{len(rows):,} runs" if rows else "The next round"
+    print(f"\n{runs}\n{'stage':<10}{'cached':>8}{'to run':>8}")
     for kind, (done, total) in state.counts().items():
         print(f"{kind:<10}{done:>8}{total - done:>8}")
     if keys:
@@ -50,7 +51,7 @@ def plan(
     broken = {
         f"{r.run.model} would fail: {why}" for r in rows if (why := state.failure(r.evaluate))
     }
-    notes = [*catalogue.notes, *state.plan.notes, *sorted(broken)]
+    notes = [*state.plan.notes, *sorted(broken)]
     if not state.data.decoded:
         notes.append(
             "Splits are drawn after decoding, so the keys that follow from them may change."

@@ -14,6 +14,7 @@ from sweeps.execution.progress import Progress, displayed
 from sweeps.execution.recording import Recorder
 from sweeps.execution.side_process import SideProcess
 from sweeps.home import Home
+from sweeps.planning import overview
 from sweeps.planning.rows import ResultRow
 from sweeps.planning.state import Job, SweepState
 from sweeps.spec.loading import to_yaml
@@ -94,6 +95,9 @@ class Runner:
             self._store.forget(stage)
         if state.renew(state.stages) or retime:
             self._replan()
+        described = bool(state.data.decoded)
+        self._progress.say("\n".join([*overview.understood(state), *overview.ahead(state)]))
+        overview.require_room(state)
         while jobs := next(filter(None, map(state.ready, Place)), None):
             stages = [job[0] for job in jobs]
             if stages[0].PLACE is Place.TRIAL:
@@ -103,6 +107,9 @@ class Runner:
                     self.started(stage)
                     self.ended(stage, self._perform(stage, stages))
             self._replan()
+            if not described and state.data.decoded:
+                described = True
+                self._progress.say("\n".join(overview.understood(state)[1:]))
 
     def _perform(self, stage: Stage, ready: list[Stage]) -> str | None:
         if stage.PLACE is Place.DRIVER:
@@ -169,7 +176,7 @@ class Runner:
         state.replan(self._hardware)
         references.keep(self._store, self._reference())
         self._rows = {s.key: r for r in state.plan.rows for s in (r.evaluate.model, r.evaluate)}
-        self._progress.forecast.expect(filter(state.todo, state.stages))
+        self._progress.forecast.expect(filter(state.todo, state.stages), state.plan.unplanned)
         self._progress.count(state.counts())
 
     def _reference(self) -> references.Reference:
@@ -185,6 +192,7 @@ class Runner:
             goal=Goal(**spec.recommend.model_dump()),
             runs=[row.run for row in state.plan.rows],
             notes=state.plan.notes,
+            search=state.plan.search,
         )
         results = [(row, state.failure(row.evaluate)) for row in state.plan.rows]
         self._recorder.settle(

@@ -1,7 +1,7 @@
 """A sweep's images: their shards in the store, and the splits of each repeat and fold."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +14,7 @@ from ace_ray.errors import InputError
 from ace_ray.shards import Ids, Rows, lay_out
 from ace_ray.wording import some
 from analysis import records
-from sweeps.planning.partition import Partition, draw
+from sweeps.planning.partition import Partition
 from sweeps.spec.data import DataSettings
 from sweeps.spec.schema import Spec
 from sweeps.stages.shards import Part, ShardsStage
@@ -37,7 +37,6 @@ class SweepData:
         self._spec, self._store = spec, store
         self.catalogue = survey(spec.data, cache)
         self._tables: dict[int, ShardsStage] = {}  # by side
-        self.tables = {size: self.table(size) for size in spec.data.sizes}
         self._layouts: dict[int, tuple[Ids, Ids]] = {}
         self._named: dict[str, tuple[str, int | None, int | None]] = {}
         self._contents: dict[str, tuple[Ids, str]] = {}  # by a part's name
@@ -54,8 +53,14 @@ class SweepData:
                 fit=data.fitting,
                 bits=data.bits,
                 title=f"images at {side} px",
+                disk=len(self.catalogue.entries) * (3 * side**2 + FACTS_BYTES),
             )
         return self._tables[side]
+
+    @property
+    def tables(self) -> dict[int, ShardsStage]:
+        """Those that were asked for, by side."""
+        return self._tables
 
     def start_from(self, weights: Mapping[str, images.Seen | None]) -> None:
         """Takes what each set of starting weights has seen, by name; None where that is unknown."""
@@ -74,12 +79,6 @@ class SweepData:
     def split(self) -> bool:
         """Whether the splits have been drawn, with no fault found in the images."""
         return bool(self._contents)
-
-    @cached_property
-    def native_side(self) -> float:
-        """The median side of a square with an image's area. It needs the images decoded."""
-        sound = self._index[self._index["error"] == ""]
-        return float(np.sqrt(sound["width"] * sound["height"]).median())
 
     def units(self) -> Ids:
         """For each image, the first of its group or its set of copies."""
@@ -111,7 +110,9 @@ class SweepData:
         )
 
     def count(self, part: Part) -> int:
-        return len(self._content(part.name)[0] if self.decoded else self.catalogue.entries)
+        if self.decoded:
+            return len(self._content(part.name)[0])
+        return len(self._outline_ids(*self._named[part.name]))
 
     def rows(self, part: Part) -> Rows:
         ids, (shard, offset) = self._content(part.name)[0], self.layout(part.side)
@@ -120,27 +121,36 @@ class SweepData:
     def ids_digest(self, *parts: Part) -> str:
         return digest([_sha(self._content(p.name)[0]) for p in parts] if self.decoded else None)
 
-    def disk_bytes(self, sizes: Iterable[int]) -> int:
-        """What the shards of these sizes will add to the store."""
-        sides = {table.side for table in map(self.table, sizes) if not self._store.find(table)}
-        return len(self.catalogue.entries) * sum(3 * side**2 + FACTS_BYTES for side in sides)
+    def class_counts(self, split: str) -> np.ndarray:
+        """In the first repeat."""
+        labels = self._labels[self._outline_ids(split, 0, None)]
+        return np.bincount(labels, minlength=len(self.catalogue.classes))
+
+    def judges(self) -> tuple[Ids, Ids, Ids, Ids]:
+        """The images of any repeat's validation and of any fold; then all labels and units."""
+        val = [self._outline_ids("val", n, None) for n in range(self._spec.repeats)]
+        held_out = [self._outline_ids("held_out", 0, fold) for fold in range(images.FOLDS)]
+        units = self._outline.pool.units if self._outline else np.arange(len(self._labels))
+        return (
+            np.unique(np.concatenate(val)),
+            np.unique(np.concatenate(held_out)),
+            self._labels,
+            units,
+        )
 
     def describe(self) -> list[str]:
         """What was understood: images, classes, splits, and then what was set aside or found."""
-        classes, entries = self.catalogue.classes, self.catalogue.entries
-        if self.decoded:
-            counts, notes = self._counts, self._notes
-            splits = [f"Splits: {self._partition.repeats[0].describe()}"]
-        else:
-            counts = np.bincount(self._labels, minlength=len(classes))
-            splits, notes = [], self.catalogue.notes
-            with suppress(InputError):  # decoding may show a better cause, such as broken files
-                index = entries.assign(pixel_digest=entries["file_digest"], error="")
-                index = images.with_pictures(index, self._spec.data.copies)
-                splits = [f"Splits, roughly: {draw(self._spec, index, classes, 0).describe()}"]
+        classes = self.catalogue.classes
+        counts, notes = (
+            self.class_counts("all"),
+            self._notes if self.decoded else self.catalogue.notes,
+        )
         sizes = some((f"{name} {n:,}" for name, n in zip(classes, counts, strict=True)), 12)
-        opening = f"{counts.sum():,} images in {len(classes):,} classes: {sizes}"
-        return [opening, *splits, *(f"- {note}" for note in notes)]
+        lines = [f"{counts.sum():,} images in {len(classes):,} classes: {sizes}"]
+        if self._outline:
+            name = "Splits" if self.decoded else "Splits, roughly"
+            lines.append(f"{name}: {self._outline.repeats[0].describe()}")
+        return lines + [f"- {note}" for note in notes]
 
     def record(self) -> records.DataRecord:
         assert self.decoded
@@ -150,7 +160,7 @@ class SweepData:
             digest=self.catalogue.digest,
             uri=self._store.uri_of(self.decoded),
             classes=self.catalogue.classes,
-            counts=self._counts.tolist(),
+            counts=self.class_counts("all").tolist(),
             splits={split: len(getattr(first, split)) for split in SPLITS},
             resplit=self._spec.data.resplit,
             val_redrawn=first.val_redrawn,
@@ -171,9 +181,24 @@ class SweepData:
         return notes
 
     @property
-    def _counts(self) -> np.ndarray:
-        usable = self._labels[self._partition.ids("all", None, None)]
-        return np.bincount(usable, minlength=len(self.catalogue.classes))
+    def _outline(self) -> Partition | None:
+        return self._partition if self.decoded else self._rough
+
+    @cached_property
+    def _rough(self) -> Partition | None:
+        """From the files alone. None if they cannot be split: decoding may show a better cause."""
+        entries, classes = self.catalogue.entries, self.catalogue.classes
+        index = entries.assign(pixel_digest=entries["file_digest"], error="")
+        index = images.with_pictures(index, self._spec.data.copies)
+        rough = Partition(spec=self._spec, index=index, classes=classes, seen=images.Seen())
+        with suppress(InputError):
+            return rough if rough.repeats else None
+        return None
+
+    def _outline_ids(self, split: str, repeat: int | None, fold: int | None) -> Ids:
+        if not self._outline:
+            return np.arange(len(self._labels))
+        return self._outline.ids(split, None if split == "all" else repeat, fold)
 
     @cached_property
     def _index(self) -> pd.DataFrame:

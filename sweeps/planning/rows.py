@@ -1,37 +1,15 @@
-"""The stages behind each row of the results, for one model at one image size and repeat."""
+"""A plan: the rows of the results, and the stages that may run on the way to them."""
 
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, fields, replace
-from functools import cached_property
-from itertools import product
-from typing import Any
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 
-from ace_ray.pruning.names import refits_by_default
-from ace_ray.recipe import Augment, Recipe
-from analysis.records import Run, Scalar
-from sweeps.planning.data import SweepData
-from sweeps.planning.variants import Variant
-from sweeps.spec.pruning import Budget, PruneSettings
-from sweeps.spec.schema import Spec
-from sweeps.spec.training import FinetuneSettings
+from analysis.records import Run, SearchRecord
 from sweeps.stages.base import Stage
 from sweeps.stages.evaluate import EvaluateStage
-from sweeps.stages.features import FeaturesStage
-from sweeps.stages.inspect import Inspection
-from sweeps.stages.lesson import Lesson
-from sweeps.stages.model import ModelStage
-from sweeps.stages.nets import Code, Start
-from sweeps.stages.prune import PruneStage
-from sweeps.stages.score import ScoreStage
 from sweeps.stages.shards import Part
 from sweeps.stages.time import TimeStage
-from sweeps.stages.train import TrainStage
-from sweeps.store.keys import digest
-from sweeps.store.store import Store
 
-TRAINING_PASSES, SCORE_PASSES, REFIT_PASSES = 3, 3, 8  # what each costs, in forward passes
-
-Point = dict[str, Any]  # one value for each setting of a section
+Ended = Callable[[Stage], bool]  # whether it is done, or has failed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,224 +27,39 @@ class ResultRow:
         return [self.evaluate, self.time, *self.folds]
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Cut:
-    """One point of the pruning grid, before fine-tuning."""
+@dataclass(kw_only=True)
+class Plan:
+    rows: list[ResultRow] = field(default_factory=list)
+    settled: list[Stage] = field(default_factory=list)  # what may run, with all that it needs
+    awaited: list[list[Stage]] = field(default_factory=list)  # once one list ends, draw again
+    notes: list[str] = field(default_factory=list)
+    # Of a search:
+    search: SearchRecord | None = None
+    rounds: list[str] = field(default_factory=list)  # in words, those to come too
+    unplanned: float = 0  # the guessed seconds of stages that cannot be named yet
+    unplanned_disk: int = 0  # and their bytes
 
-    criterion: Code
-    threshold: float | None
-    amount: float | Budget
-    refit: bool
+    def add(self, rows: list[ResultRow], settled: bool) -> None:
+        self.rows += rows
+        if settled:
+            self.settled += [stage for row in rows for stage in row.stages]
 
-
-@dataclass(frozen=True, kw_only=True)
-class Lineage:
-    """One training, and the models that are pruned from it."""
-
-    spec: Spec
-    data: SweepData
-    store: Store
-    hardware: str  # what models are timed on
-    variant: Variant
-    size: int
-    point: Point
-    repeat: int
-
-    @cached_property
-    def facts(self) -> Inspection:
-        """What inspecting the model found; nothing if it is broken."""
-        stage = self.variant.inspections[self.size]
-        return stage.result(self.store) if self.store.find(stage) else Inspection()
-
-    @cached_property
-    def trained(self) -> ResultRow:
-        model, net = self._train, self._train.start.net
-        run = Run(
-            key="",
-            model=self.variant.label,
-            repeat=self.repeat,
-            axes=self.variant.axes | self._axes,
-            settings={"size": self.size, **net.options, **_settings(model.lesson)},
-            seed=model.start.seed,
-        )
-        return self._row(run, model, next(iter(model.lesson.features), None))
-
-    def pruned(self, prune: PruneSettings) -> Iterator[ResultRow]:
-        tunings = _tunings(prune.finetune, self.point)
-        for cut, tuning in product(_cuts(prune, self.variant.criteria), tunings):
-            axes = {
-                f"finetune_{axis}": tuning[axis] if tuning["epochs"] else None
-                for axis in prune.finetune.axes()
-                if axis != "epochs"
-            }
-            if len(prune.threshold) > 1:
-                axes["threshold"] = cut.threshold
-            yield self._pruned(cut, tuning, axes)
-
-    @property
-    def _axes(self) -> dict[str, Scalar]:
-        sizes = {"size": self.size} if len(self.spec.data.sizes) > 1 else {}
-        return {axis: self.point[axis] for axis in self.spec.train.axes()} | sizes
-
-    @cached_property
-    def _train(self) -> TrainStage:
-        net = self.variant.inspections[self.size].net
-        seed = int(digest([self.spec.seed, net.code.name, self.repeat]), 16) % 2**31
-        start = Start(net=net, weights=self.variant.weights, seed=seed)
-        lesson = self._lesson(self.point, _untrained_trunk(start))
-        return TrainStage(
-            start=start,
-            lesson=lesson,
-            title=self._title(*_pairs(self._axes)),
-            seconds=self._lesson_seconds(lesson),
-        )
-
-    def _pruned(self, cut: _Cut, tuning: Point, axes: dict[str, Scalar]) -> ResultRow:
-        model, parent = self._train, self.trained.run
-        layers = self.variant.inspections[self.size].layers
-        assert layers
-        # Cached features serve as long as neither pruning nor learning touches the convolutions.
-        head_only = set(self.facts.prunable) <= set(self.facts.head)
-        trunk = _untrained_trunk(model.start) if model.lesson.freeze else model
-        lesson = self._lesson(tuning, trunk if head_only else None) if tuning["epochs"] else None
-        cached = head_only and (model.lesson.freeze or bool(lesson and lesson.freeze))
-        features = self._view(trunk, "none", 0) if cached else None
-        ratio, budget = None, None
-        if isinstance(cut.amount, Budget):
-            budget = cut.amount.model_dump(exclude_none=True)
-        else:
-            ratio = cut.amount
-        on_head = cached and not budget  # a budget is a share of the whole model
-        tuned = {f"finetune_{k}": v for k, v in (_settings(lesson) if lesson else {}).items()}
-        run = replace(
-            parent,
-            criterion=cut.criterion.name,
-            ratio=ratio or 0.0,
-            budget=", ".join(_pairs(budget or {})),
-            refit=cut.refit,
-            finetune_epochs=tuning["epochs"],
-            axes=parent.axes | axes,
-            settings=parent.settings | {"layers": str(layers), "threshold": cut.threshold} | tuned,
-            parent=parent.key,
-        )
-        calibrating = self._seconds(self._part("calibration"), bool(on_head))
-        score = ScoreStage(
-            model=model,
-            criterion=cut.criterion,
-            layers=layers,
-            threshold=cut.threshold,
-            calibration=self._part("calibration"),
-            features=features if on_head else None,
-            on_head=on_head,
-            title=self._title(run.criterion),
-            seconds=SCORE_PASSES * calibrating,
-        )
-        title = self._title(
-            run.criterion,
-            run.budget or f"{run.ratio * 100:g}%",
-            "refit" if cut.refit else "",
-            f"tuned {run.finetune_epochs}" if lesson else "",
-            *_pairs(axes),
-        )
-        stage = PruneStage(
-            score=score,
-            ratio=ratio,
-            budget=budget,
-            refit=cut.refit,
-            lesson=lesson,
-            title=title,
-            seconds=REFIT_PASSES * cut.refit * calibrating + self._lesson_seconds(lesson),
-        )
-        return self._row(run, stage, features if not lesson or lesson.freeze else None)
-
-    def _lesson(self, point: Point, trunk: Start | TrainStage | None) -> Lesson:
-        recipe = Recipe(**{each.name: point[each.name] for each in fields(Recipe)})
-        if recipe.optimizer != "sgd":
-            recipe = replace(recipe, momentum=Recipe.momentum)
-        augment, features = point["augment"], []
-        if point["freeze"] and trunk:
-            views = 0 if augment == "none" else min(point["views"], recipe.epochs)
-            features = [self._view(trunk, augment, view) for view in range(views + 1)]
-        return Lesson(
-            recipe=recipe,
-            augment=augment,
-            freeze=point["freeze"],
-            views=len(features[1:]),
-            distill=point.get("distill", False),
-            train=self._part("train"),
-            val=self._part("val"),
-            features=tuple(features),
-        )
-
-    def _view(self, trunk: Start | TrainStage, augment: Augment, view: int) -> FeaturesStage:
-        images = self.data.part(self.size, "train" if view else "all")
-        return FeaturesStage(
-            trunk=trunk,
-            table=self.data.tables[self.size],
-            images=images,
-            augment=augment if view else "none",
-            view=view,
-            seconds=self._seconds(images),
-            title=f"{self.variant.label} view {view}",
-        )
-
-    def _row(self, run: Run, model: ModelStage, features: FeaturesStage | None) -> ResultRow:
-        val, test = self._part("val"), self._part("test")
-        rows = self.data.ids_digest(val, test)
-        evaluate = EvaluateStage(
-            model=model,
-            val=val,
-            test=test,
-            rows=rows,
-            features=features,
-            title=model.title,
-            seconds=sum(self._seconds(part, bool(features)) for part in (val, test)),
-        )
-        time = TimeStage.of(model, self.repeat, self.spec.timing, self.hardware, self.store)
-        run = replace(run, key=evaluate.key)
-        return ResultRow(run=run, evaluate=evaluate, time=time, train=self._part("train"))
-
-    def _seconds(self, images: Part, head_only: bool = False) -> float:
-        """Of one forward pass."""
-        each = self.facts.head_seconds if head_only else self.facts.pass_seconds
-        return self.data.count(images) * each
-
-    def _lesson_seconds(self, lesson: Lesson | None) -> float:
-        if not lesson:
-            return 0
-        train, val = (self._seconds(p, bool(lesson.features)) for p in (lesson.train, lesson.val))
-        return lesson.recipe.epochs * (TRAINING_PASSES * train + val)
-
-    def _part(self, split: str) -> Part:
-        return self.data.part(self.size, split, self.repeat)
-
-    def _title(self, *words: str) -> str:
-        return " ".join(filter(None, [self.variant.label, *words, f"#{self.repeat}"]))
+    def waits_for(self, stages: Iterable[Stage], ended: Ended) -> bool:
+        if waiting := [stage for stage in stages if not ended(stage)]:
+            self.awaited.append(waiting)
+        return bool(waiting)
 
 
-def _cuts(prune: PruneSettings, criteria: dict[str, Code]) -> Iterator[_Cut]:
-    for name, criterion in criteria.items():
-        thresholds = prune.threshold if name == "ace" else [None]
-        refits = prune.refit or [refits_by_default(name)]
-        for amount, threshold, refit in product(prune.amounts, thresholds, refits):
-            yield _Cut(criterion=criterion, threshold=threshold, amount=amount, refit=refit)
+def with_needs(stages: Iterable[Stage]) -> list[Stage]:
+    """The stages and all that they need, once, each after those that it needs."""
+    found: dict[str, Stage] = {}
 
+    def visit(stage: Stage) -> None:
+        if stage.key not in found:
+            for need in stage.needs:
+                visit(need)
+            found[stage.key] = stage
 
-def _tunings(finetune: FinetuneSettings, trained_by: Point) -> list[Point]:
-    own = {"epochs", "schedule", *finetune.model_fields_set}
-    inherited = {name: value for name, value in trained_by.items() if name not in own}
-    return [point | inherited for point in finetune.points()]
-
-
-def _untrained_trunk(start: Start) -> Start:
-    """Loaded convolutions are the same in every repeat, so all repeats share their features."""
-    return replace(start, seed=0) if start.weights else start
-
-
-def _settings(lesson: Lesson) -> dict[str, Scalar]:
-    chosen = ("augment", "freeze", "views", "distill")
-    return asdict(lesson.recipe) | {name: getattr(lesson, name) for name in chosen}
-
-
-def _pairs(values: dict[str, Any]) -> list[str]:
-    return [f"{name}={value}" for name, value in values.items() if value is not None]
+    for stage in stages:
+        visit(stage)
+    return list(found.values())

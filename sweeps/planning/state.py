@@ -2,15 +2,25 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 from sweeps.planning.data import SweepData
-from sweeps.planning.plan import Plan, draw, with_needs
+from sweeps.planning.grid import GridPlanner
+from sweeps.planning.judging import Judging, judging_of
+from sweeps.planning.lineage import Lineage
+from sweeps.planning.rows import Plan, with_needs
+from sweeps.planning.search.designs import Workshop
+from sweeps.planning.search.rounds import SearchPlanner
+from sweeps.planning.search.space import Space
 from sweeps.planning.variants import Variant, variants
 from sweeps.spec.schema import Spec
 from sweeps.stages.base import Place, Stage
 from sweeps.stages.kinds import KINDS
+from sweeps.stages.weights import seen_by
 from sweeps.store.store import Store
+
+SEARCH_WIDTH = 6  # the trials that a round of a search has, roughly
 
 Job = list[Stage]  # a ready stage, and those that follow it in one trial
 
@@ -19,6 +29,7 @@ class SweepState:
     def __init__(self, spec: Spec, store: Store, cache: Path) -> None:
         self.spec, self.store = spec, store
         self.data = SweepData(spec, store, cache)
+        self._space = None if spec.models else Space(spec, self.data)
         self.variants = self.current_variants()
         self.plan = Plan()
         self.stages: list[Stage] = []
@@ -30,20 +41,45 @@ class SweepState:
         self._finished: Counter[str] = Counter()
 
     def current_variants(self) -> list[Variant]:
-        return variants(self.spec, self.data.catalogue.classes, self.store)
+        models = self._space.models if self._space else self.spec.models
+        found = variants(self.spec, self.data.catalogue.classes, self.store, models)
+        for size in {size for variant in found for size in variant.inspections}:
+            self.data.table(size)  # any of them may be the one that is decoded
+        return found
+
+    @property
+    def judging(self) -> Judging:
+        return judging_of(self.spec, self.data)
 
     def replan(self, hardware: str) -> None:
         with self.store.snapshot():
-            self.plan = draw(self.spec, self.data, self.variants, self.store, hardware, self.ended)
+            self.plan = self._draw(hardware)
             shown = (stage for row in self.plan.rows for stage in row.stages)
             self.stages = with_needs([*shown, *self.plan.settled])
             self._done = {stage.key for stage in self.stages if self.store.find(stage)}
         self._waiting = with_needs(self.plan.settled)
+        if not self.data.decoded:  # the keys that follow from the splits are placeholders
+            self._waiting = [stage for stage in self.stages if stage.PLACE is Place.DRIVER]
         self._planned = Counter(stage.KIND for stage in self.stages)
         self._finished = Counter(stage.KIND for stage in self.stages if stage.key in self._done)
         for row in self.plan.rows:
             if cause := self.broken.get((row.run.model, row.evaluate.model.origin.net.size)):
                 self.failures[row.evaluate.model.key] = cause
+
+    def _draw(self, hardware: str) -> Plan:
+        spec, data, store = self.spec, self.data, self.store
+        started = {each.label: each.weights for each in self.variants if each.weights}
+        data.start_from({name: seen_by(stage, store) or None for name, stage in started.items()})
+        lineage = partial(Lineage, spec=spec, data=data, store=store, hardware=hardware)
+        if not self._space:
+            grid = GridPlanner(spec=spec, lineage=lineage, judging=self.judging, ended=self.ended)
+            return grid.draw(self.variants)
+        by_name = {variant.label: variant for variant in self.variants}
+        workshop = Workshop(space=self._space, variants=by_name, lineage_of=lineage)
+        search = SearchPlanner(
+            workshop=workshop, store=store, judging=self.judging, ended=self.ended
+        )
+        return search.draw()
 
     @property
     def outdated(self) -> bool:
@@ -98,7 +134,7 @@ class SweepState:
 
     def cohort_size(self, stage: Stage) -> int:
         """It counts stages that are done too, so that a resumed run has the same threads."""
-        return max(self._planned[stage.cohort], 1)
+        return SEARCH_WIDTH if self._space else max(self._planned[stage.cohort], 1)
 
     def counts(self) -> dict[str, tuple[int, int]]:
         """Stages done and in all, by kind."""

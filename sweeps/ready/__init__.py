@@ -14,6 +14,7 @@ def find(name: str) -> Path:
     known = files()
     if name.lower() in known:
         return known[name.lower()]
-    nearby = [str(path) for path in Path(name).parent.glob("*.y*ml")]
+    beside = Path(name).parent.glob("*")
+    nearby = [str(path) for path in beside if path.is_dir() or path.suffix in (".yaml", ".yml")]
     hint = suggestion(name, [*nearby, *known])
-    raise SweepError(f"{name} is neither a file nor a ready-made sweep. {hint}")
+    raise SweepError(f"{name} is neither a file, a folder nor a ready-made sweep. {hint}")

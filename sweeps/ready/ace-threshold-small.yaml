@@ -8,8 +8,10 @@ data:
   fit: crop
   copies: exact  # the official test set is kept whole
 repeats: 1
+folds: false
 models: [{name: vgg16, pretrained: true}]
 train:
+  balance: false
   epochs: 3
   batch_size: 64
   optimizer: sgd

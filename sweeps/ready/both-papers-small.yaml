@@ -19,7 +19,7 @@ models:
   - resnet18
   - efficientnet_v2_s
   - vgg16
-train: {epochs: 5, lr: 1e-3, schedule: one-cycle, augment: flip-crop}
+train: {epochs: 5, lr: 1e-3, schedule: one-cycle, augment: flip-crop, balance: false}
 prune:
   criteria: [ace, ace-do]
   ratios: [0.5]

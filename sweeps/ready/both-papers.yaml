@@ -18,7 +18,7 @@ models:
   - resnet18
   - efficientnet_v2_s
   - vgg16
-train: {epochs: 50, lr: [1e-4, 1e-3], schedule: one-cycle, augment: flip-crop}
+train: {epochs: 50, lr: [1e-4, 1e-3], schedule: one-cycle, augment: flip-crop, balance: false}
 prune:
   criteria: [ace, ace-do, magnitude, random]
   ratios: [0.3, 0.5, 0.7]

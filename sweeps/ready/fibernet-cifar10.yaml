@@ -18,4 +18,4 @@ models:
   - densenet121
   - resnet18
   - efficientnet_v2_s
-train: {epochs: 50, batch_size: 64, optimizer: adam, lr: 1e-4}
+train: {epochs: 50, batch_size: 64, optimizer: adam, lr: 1e-4, balance: false}

@@ -9,4 +9,4 @@ data:
   fit: crop
 repeats: 3
 models: [{name: fibernet, t: [2, 3, 4, 5, 6, 7, 8, 9, 10]}]
-train: {epochs: 5, batch_size: 64, optimizer: adam, lr: 1e-4}
+train: {epochs: 5, batch_size: 64, optimizer: adam, lr: 1e-4, balance: false}

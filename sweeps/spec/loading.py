@@ -4,6 +4,8 @@ Scalars stay text until the field that they belong to reads them. YAML's own gue
 `1e-4` a string, `no` a boolean and `010` eight.
 """
 
+import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,26 +18,30 @@ from pydantic_core import ErrorDetails
 from ace_ray.wording import suggestion
 from sweeps import ready
 from sweeps.errors import SweepError
+from sweeps.spec.data import BUILT_IN_SIZES
 from sweeps.spec.fields import Text
-from sweeps.spec.schema import Spec
+from sweeps.spec.schema import RESERVED_NAMES, Spec
 
 MOST_VALUES = 100_000  # aliases can make a short file huge
 DEEPEST = 12
+SWEEP_SUFFIXES = (".yaml", ".yml", ".json", "")
 
 Location = tuple[str | int, ...]
 
 
 def load(sweep: str, overrides: Sequence[str] = ()) -> Spec:
-    """`sweep` is a YAML file or the name of a ready-made sweep."""
-    path = Path(sweep).expanduser()
-    folder = path.absolute().parent
-    if not path.is_file():
-        path, folder = ready.find(sweep), Path.cwd()
-    reader = _Reader()
-    given = reader.read(path.read_bytes(), sweep, folder, ())
-    if not isinstance(given, dict):
-        raise SweepError(f"{sweep} must hold keys and values, at least data.source and models")
-    given.setdefault("name", path.stem)
+    """`sweep` is a YAML file, the name of a ready-made sweep, or a source of images."""
+    path, reader = Path(sweep).expanduser(), _Reader()
+    if _is_source(sweep, path):
+        given: Any = {"name": _name_of(sweep, path), "data": {"source": sweep}}
+    else:
+        folder = path.absolute().parent
+        if not path.is_file():
+            path, folder = ready.find(sweep), Path.cwd()
+        given = reader.read(path.read_bytes(), sweep, folder, ())
+        if not isinstance(given, dict):
+            raise SweepError(f"{sweep} must hold keys and values, at least data.source")
+        given.setdefault("name", path.stem)
     for override in overrides:
         reader.override(given, override)
     try:
@@ -45,9 +51,30 @@ def load(sweep: str, overrides: Sequence[str] = ()) -> Spec:
         raise SweepError("\n".join(list(problems)[:10])) from None
 
 
+def _is_source(typed: str, path: Path) -> bool:
+    if path.is_file():
+        return path.suffix.lower() not in SWEEP_SUFFIXES
+    if typed.lower() in ready.files():  # a folder of that name is ./NAME
+        return False
+    return path.is_dir() or "://" in typed or typed.lower().partition(":")[0] in BUILT_IN_SIZES
+
+
+def _name_of(typed: str, path: Path) -> str:
+    if path.exists():
+        name = Path(os.path.abspath(path)).name  # noqa: PTH100, a link keeps its own name
+    else:
+        name = Path(typed.partition("?")[0] if "://" in typed else typed.partition(":")[0]).name
+    if not path.is_dir():
+        name = Path(name).stem.removesuffix(".tar")
+    name = re.sub(r"[\\\x00-\x1f]", "-", name).lstrip(".")[:90] or "images"
+    return f"{name}-images" if name.lower() in RESERVED_NAMES else name
+
+
 def to_yaml(spec: Spec, defaults: bool = False) -> str:
     """The spec with absolute paths, as `load` reads it back from anywhere."""
     given = spec.model_dump(mode="json", exclude_unset=not defaults, exclude_none=True)
+    if not spec.models:  # and what a search is not told, it chooses
+        given["train"] = spec.train.model_dump(mode="json", exclude_unset=True)
     if spec.prune:  # what fine-tuning leaves out is inherited, not defaulted
         given["prune"]["finetune"] = spec.prune.finetune.model_dump(mode="json", exclude_unset=True)
     return yaml.safe_dump(

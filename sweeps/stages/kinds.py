@@ -8,6 +8,7 @@ from sweeps.stages.probe import ProbeStage
 from sweeps.stages.prune import PruneStage
 from sweeps.stages.quantize import QuantizeStage
 from sweeps.stages.score import ScoreStage
+from sweeps.stages.screen import ScreenStage
 from sweeps.stages.shards import ShardsStage
 from sweeps.stages.teach import TeachStage
 from sweeps.stages.time import TimeStage
@@ -20,6 +21,7 @@ KINDS = (
     InspectStage.KIND,
     WeightsStage.KIND,
     ShardsStage.KIND,
+    ScreenStage.KIND,
     FeaturesStage.KIND,
     TrainStage.KIND,
     TeachStage.KIND,

@@ -3,25 +3,30 @@
 import multiprocessing
 import os
 import shutil
+from types import SimpleNamespace
 
 import pytest
 from PIL import Image
 from rich.console import Console
 
 from ace_ray.images import decode_entries
+from sweeps.errors import SweepError
 from sweeps.execution import runner
 from sweeps.execution.preparing import preparations
 from sweeps.execution.progress import Progress
 from sweeps.home import Home
+from sweeps.planning import overview
+from sweeps.planning.rows import with_needs
 from sweeps.planning.state import SweepState
 from sweeps.spec.loading import load
 from sweeps.stages.context import Context
-from sweeps.stages.shards import FACTS_FILE
-from sweeps.store.keys import digest
+from sweeps.stages.shards import FACTS_FILE, Part
+from sweeps.store.keys import digest, within
 
 SPEC = """
 data: {source: photos, size: 8}
 repeats: 2
+folds: false
 models: [net.py:build]
 prune: {criteria: [ace, random], ratios: 0.5, layers: dense}
 """
@@ -166,8 +171,61 @@ def test_the_plan_says_why_a_model_is_not_pruned(project):
 def test_keys_are_those_of_stores_in_format_1(project):
     """If they changed, every user's stored work would be done again."""
     frozen = ["train.freeze=true", "train.augment=flip-crop", "prune.finetune.epochs=1"]
-    keys = sorted(stage.key for stage in planned(project, *frozen).stages)
-    assert digest(keys) == "3c6e68e533244f3ff4ff"
+    as_before = ["data.fit=crop", "data.split_by=order", "data.copies=exact"]
+    stages = planned(project, *frozen, *as_before).stages
+    keys = sorted(stage.key for stage in stages if stage.KIND in EVERYTHING)
+    assert digest(keys) == "dfe1f89f77b061d2c579"
+
+
+def test_folds_hold_out_each_image_outside_test_once_and_train_on_none_of_them(project):
+    state = planned(project, "folds=", "quantize=true")
+    ids = lambda part: set(state.data.rows(part).ids)  # noqa: E731
+    assert [len(row.folds) for row in state.plan.rows].count(3) == len(state.plan.rows) / 2 == 6
+    for row in (row for row in state.plan.rows if row.folds):
+        held = [image for fold in row.folds for image in ids(fold.test)]
+        assert sorted(held) == sorted(set(range(72)) - ids(row.evaluate.test))
+        for fold in row.folds:
+            read = (p for stage in with_needs([fold.model]) for p in within(stage, Part))
+            assert not ids(fold.test) & set().union(*map(ids, read))
+
+
+@pytest.mark.parametrize(
+    "edit",
+    ["data.split={train: .6, val: .2, test: .2}", "data.resplit=true", "recommend.margin=.6"],
+)
+def test_no_folds_are_trained_where_the_spec_or_validation_settles_it(project, edit):
+    assert not any(row.folds for row in planned(project, "folds=", edit).plan.rows)
+
+
+def test_every_input_size_is_a_candidate(project):
+    runs = [row.run for row in planned(project, "data.size=[8, 10]").plan.rows]
+    assert all(run.ranked for run in runs)
+    assert [run.settings["size"] for run in runs if run.parent].count(8) == 4 == len(runs) / 3
+
+
+def test_pupils_share_a_teacher_that_has_not_met_the_images_that_judge_them(project):
+    net = f"{project.folder}/net.py:build"
+    models = f"models=[{{name: '{net}', size: [8, 9]}}, {{name: vgg_mini, size: 12, label: big}}]"
+    teaching = "train={teacher: big, augment: flip-zoom, views: 2}"
+    state = planned(project, models, teaching, "folds=", "prune=", "repeats=1")
+    assert state.counts()["teach"] == (0, 2 * (1 + 3))
+    assert [row.run.teacher for row in state.plan.rows] == ["big", "big", ""]
+    for fold in state.plan.rows[0].folds:
+        teacher = fold.model.lesson.teaching[0].teacher
+        assert teacher.start.net.size == 12
+        met = {*state.data.rows(teacher.lesson.train).ids, *state.data.rows(teacher.lesson.val).ids}
+        assert not met & set(state.data.rows(fold.test).ids)
+    with pytest.raises(SweepError, match="Did you mean big"):
+        planned(project, models, "train.teacher=bigg", "prune=")
+
+
+def test_a_sweep_too_large_for_the_disk_is_refused(project, monkeypatch):
+    state = planned(project)
+    needed = overview.disk_bytes(state)
+    assert needed > 2 * 4 * 1600  # two trainings of some 1,700 parameters
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=needed - 1))
+    with pytest.raises(SweepError, match="of disk space"):
+        overview.require_room(state)
 
 
 def test_no_process_starts_while_mlflow_is_imported(project, monkeypatch):

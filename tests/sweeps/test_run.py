@@ -8,6 +8,7 @@ import pytest
 SPEC = """
 data: {source: photos, size: 12}
 repeats: 2
+folds: false
 models: ["models.py:build"]
 train: {epochs: 8, batch_size: 16, lr: [1e-2, 1e-6], augment: flip-crop}
 prune:
@@ -127,7 +128,7 @@ def test_a_new_ratio_trains_nothing_and_a_failure_stops_nothing_else(swept):
 def test_ctrl_c_stops_cleanly_and_keeps_finished_work(project):
     project.with_photos().write(
         "sweep.yaml",
-        "data: {source: photos, size: 12}\nrepeats: 1\nmodels: net.py:build\n"
+        "data: {source: photos, size: 12}\nrepeats: 1\nfolds: false\nmodels: net.py:build\n"
         "train: {epochs: [1, 1000000]}\nresources: {cpus: 1}",
     )
     process = project.start("run", "sweep.yaml")
@@ -162,5 +163,5 @@ def test_a_broken_image_stops_the_run_before_training_unless_it_may_be_skipped(p
     project.write("sweep.yaml", "data: {source: photos, size: 8}\nmodels: net.py:build\nrepeats: 1")
     assert "cut.jpg" in project.run("run", "sweep.yaml", status=2)
     assert not project.manifests("train")
-    project.run("run", "sweep.yaml", "data.skip_broken=true")
+    project.run("run", "sweep.yaml", "data.skip_broken=true", "folds=false")
     assert "cut.jpg" in (project.folder / "runs/sweep/report.html").read_text()

@@ -145,3 +145,25 @@ def test_a_ready_made_sweep_is_copied_but_overwrites_nothing(project):
     assert load(str(project.folder / "mine.yaml")) == load("demo")
     assert "exists" in project.run("sweeps", "fibernet-t", "--out", "mine.yaml", status=2)
     assert "Did you mean mine.yaml?" in project.run("run", "mine.yml", status=2)
+
+
+@pytest.mark.parametrize(
+    ("typed", "name"),
+    [("photos", "photos"), ("./my.set/", "my.set"), ("store", "store-images"), ("a.tar.gz", "a")],
+)
+def test_a_source_of_images_is_a_sweep_that_searches(tmp_path, monkeypatch, typed, name):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / typed).touch() if typed.endswith("gz") else (tmp_path / typed).mkdir()
+    spec = load(typed, ["effort=Quick"])
+    assert (spec.name, spec.models, spec.repeats, spec.effort) == (name, [], 1, "quick")
+    assert spec.data.source == str(tmp_path / typed)
+    (tmp_path / "again.yaml").write_text(to_yaml(spec, defaults=True))
+    again = load("again.yaml")
+    assert again == spec and not again.train.model_fields_set
+
+
+def test_models_auto_is_the_default_and_stands_alone(read):
+    assert read("data: {source: digits}\nmodels: auto") == read("data: {source: digits}")
+    for text in ("models: [auto, resnet18]", "prune: {ratios: 0.5}", "train: {lr: [1, 2]}"):
+        with pytest.raises(SweepError, match="search"):
+            read(f"data: {{source: digits}}\n{text}")

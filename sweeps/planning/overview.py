@@ -1,0 +1,51 @@
+"""What `run` and `plan` open with: what was understood of the images, and what lies ahead."""
+
+import os
+import shutil
+from pathlib import Path
+
+from rich.filesize import decimal
+
+from sweeps.errors import SweepError
+from sweeps.planning.state import SweepState
+
+SECONDS_TO_START, SECONDS_A_STAGE = 15, 0.3
+
+
+def understood(state: SweepState) -> list[str]:
+    return [*state.data.describe(), state.judging.describe()]
+
+
+def ahead(state: SweepState) -> list[str]:
+    if not (stages := list(filter(state.todo, state.stages))):
+        return []
+    lines = [f"Round {n}. {text}" for n, text in enumerate(state.plan.rounds, 1)]
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    seconds = sum(stage.seconds + SECONDS_A_STAGE for stage in stages) + state.plan.unplanned
+    minutes = (SECONDS_TO_START + seconds / cores) / 60
+    time = f"{minutes / 60:.1f} hours" if minutes > 90 else f"{max(minutes, 1):.0f} min"
+    return [
+        *lines,
+        f"Time: roughly {time} on {cores} CPU core{'s' * (cores > 1)}. "
+        f"Disk space: about {decimal(disk_bytes(state))} more.",
+    ]
+
+
+def disk_bytes(state: SweepState) -> int:
+    return (
+        sum(stage.disk for stage in state.stages if state.todo(stage)) + state.plan.unplanned_disk
+    )
+
+
+def require_room(state: SweepState) -> None:
+    if state.store.local:
+        root = Path(state.store.root)
+        free = shutil.disk_usage(next(p for p in (root, *root.parents) if p.exists())).free
+        if (needed := disk_bytes(state)) > free:
+            raise SweepError(
+                f"the sweep needs about {decimal(needed)} of disk space, and {root} has "
+                f"{decimal(free)} free. Free some, as `ace-ray store --drop` may, or choose "
+                "another --home or --store."
+            )
