@@ -33,6 +33,7 @@ from sweeps.store.keys import digest
 from sweeps.store.store import Store
 
 TRAINING_PASSES, SCORE_PASSES, REFIT_PASSES = 3, 3, 8  # what each costs, in forward passes
+WEIGHT_COPIES, ACTIVATION_BYTES = 6, 12  # with gradients and moments; with norm and activation
 
 Point = dict[str, Any]  # one value for each setting of a section
 
@@ -124,6 +125,7 @@ class Lineage:
             title=self._title(*_pairs(self._axes)),
             seconds=self._lesson_seconds(lesson),
             disk=self.facts.bytes,
+            memory=self._memory(lesson),
         )
 
     def _pruned(
@@ -182,6 +184,7 @@ class Lineage:
             lesson=lesson,
             title=title,
             seconds=REFIT_PASSES * cut.refit * calibrating + self._lesson_seconds(lesson),
+            memory=self._memory(lesson),
             disk=round(self.facts.bytes * min((budget or {"": 1 - (ratio or 0)}).values())),
         )
         return self._row(run, stage, features if not lesson or lesson.freeze else None)
@@ -240,6 +243,7 @@ class Lineage:
             augment=augment if view else "none",
             view=view,
             seconds=self._seconds(images),
+            memory=self._memory(None),
             disk=len(self.data.catalogue.entries) * self.facts.feature_values * (2 if view else 4),
             title=f"{self.variant.label} view {view}",
         )
@@ -271,6 +275,10 @@ class Lineage:
         train, val = (self._seconds(p, bool(lesson.features)) for p in (lesson.train, lesson.val))
         passes = 1 + (TRAINING_PASSES - 1) * (1 - lesson.recipe.frozen_share) ** 2
         return lesson.recipe.epochs * (passes * train + val)
+
+    def _memory(self, lesson: Lesson | None) -> int:
+        batch = lesson.recipe.batch_size if lesson else 0
+        return WEIGHT_COPIES * self.facts.bytes + ACTIVATION_BYTES * batch * self.facts.activations
 
     def _part(self, split: str) -> Part:
         return self.data.part(self.size, split, self.repeat, self.fold)

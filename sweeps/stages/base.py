@@ -33,6 +33,7 @@ class Stage(Keyed, ABC, Generic[R]):
     SCATTERS: ClassVar[bool] = False  # whether its context is to have a `scatter`
 
     seconds: float = unkeyed(default=0)  # on one core, roughly: for the order and the estimate
+    memory: int = unkeyed(default=0)  # bytes on a GPU, roughly; by default, as what it needs
     disk: int = unkeyed(default=0)  # the bytes that it adds to the store, roughly
 
     @abstractmethod
