@@ -20,7 +20,10 @@ from ace_ray.pruning.ranking import Scores
 from ace_ray.pruning.statistics import Gather, Statistics
 
 RIDGE = 1e-3
-"""Added to H, as a share of its mean diagonal: for dead units, twins and too few images."""
+"""Added to H, as a share of its mean diagonal: for dead units and twins."""
+SCARCITY = 0.1
+"""So is this, times the square of H's width over its samples, up to 1. On few samples any unit
+seems to be a mixture of the others, and a budget would take far too many from that layer."""
 DAMPING = 0.01
 """The same for G, so that no output counts for nothing."""
 TAP_DAMPING = 0.5
@@ -77,7 +80,8 @@ def _covariance(second: Tensor, mean: Tensor) -> Tensor:
 def _problem(block: Block, moments: Statistics, weight: Tensor) -> tuple[Tensor, Tensor]:
     """The inverse of the block's covariance, and its weights with a row for each row of that."""
     mean = _mean(moments, "sum", weight.device)
-    covariance = _damped(_covariance(_mean(moments, "products", weight.device), mean), RIDGE)
+    ridge = RIDGE + min(SCARCITY * (len(mean) / float(moments["count"])) ** 2, 1)
+    covariance = _damped(_covariance(_mean(moments, "products", weight.device), mean), ridge)
     part = weight[block.outputs].T[block.columns % weight.shape[1]]
     if block.taps > 1:
         taps = _damped(_covariance(_mean(moments, "taps", weight.device), mean.T), TAP_DAMPING)
