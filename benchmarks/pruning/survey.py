@@ -36,7 +36,7 @@ MODELS = """
     repvgg_a0 repvit_m0_9 res2next50 resnest14d resnet10t resnetv2_18 rexnet_100 selecsls42
     skresnet18 starnet_s050 tinynet_e tresnet_m xception41p hf/resnet hf/convnext
 """.split()  # noqa: SIM905
-"""The smallest of each convolutional family in timm that has a model under 35M parameters."""
+"""The smallest model of 50 convolutional families in timm, and two from Hugging Face."""
 
 CLASSES = 10
 SIZE, SIZES = 64, {"inception_v3": 96}
