@@ -11,7 +11,7 @@ from analysis import stats
 from analysis.decision.candidates import Field
 from analysis.decision.costs import Costs, price
 from analysis.decision.evidence import Evidence, Pool, by_repeat, groups_of, pool
-from analysis.decision.recommend import Recommendation, pareto_front, recommend
+from analysis.decision.recommend import Recommendation, dropped_rivals, pareto_front, recommend
 from analysis.measures import TOP, hits
 from analysis.records import Goal, Sweep
 from analysis.stats.groups import Floats
@@ -59,7 +59,7 @@ class Findings:
             self.costs.chosen,
             margin=self.margin,
             budget=self.goal.budget,
-            search=sweep.search,
+            dropped=dropped_rivals(sweep, field, self.evidence),
         )
 
     @property

@@ -7,8 +7,9 @@ from statistics import fmean
 import numpy as np
 
 from analysis import stats
+from analysis.decision.candidates import Field
 from analysis.decision.evidence import Evidence
-from analysis.records import SearchRecord
+from analysis.records import Sweep
 from analysis.stats.choosing import Flags
 from analysis.stats.groups import Floats
 
@@ -35,11 +36,12 @@ def recommend(
     *,
     margin: float,
     budget: float | None = None,
-    search: SearchRecord | None = None,
+    dropped: int = 0,
 ) -> Recommendation:
     """The cheapest that is as good as the best; failing that, the most accurate within the budget.
 
     cost: (candidates,). One whose cost is NaN can be the best, but is not chosen.
+    dropped: see `dropped_rivals`.
     """
     images, hits = evidence.images, evidence.hits
     accuracy = evidence.accuracy.round(12)  # equal scores, summed in another order, still tie
@@ -52,7 +54,7 @@ def recommend(
         groups=images.groups,
         weights=evidence.weights,
         seed_variance=evidence.seed_variance,
-        tried=len(cost) + _dropped(search, len(cost), len(images.rows)),
+        tried=len(cost) + dropped,
     )
     lost = stats.lost_classes(hits, best, images.labels)
     sound = ~at_chance & ~lost.any(axis=1)
@@ -76,16 +78,23 @@ def recommend(
     )
 
 
-def _dropped(search: SearchRecord | None, finalists: int, images: int) -> int:
-    """How many rivals the candidates that a search dropped count for.
+def dropped_rivals(sweep: Sweep, field: Field, evidence: Evidence) -> int:
+    """What the settings that lost on validation, and all that a search dropped, count for.
 
-    The finalists were lucky to beat them. Luck on a share of the images carries over to all of
-    them by its correlation, which is the square root of that share.
+    The ranked candidates may have been lucky to beat them. Luck on a share of the images carries
+    over to all of them by its correlation, which is the square root of that share.
     """
-    if search is None:
-        return 0
-    shares = [min(step.images / images, 1) ** 0.5 for step in search.steps if step.images]
-    return math.ceil(max(search.tried - finalists, 0) * fmean(shares or [1]))
+    judged = len(evidence.images.rows)
+
+    def carried(images: int) -> float:
+        return min(images / judged, 1) ** 0.5
+
+    lost = sum(not candidate.run.ranked for candidate in field.unranked)
+    rivals = lost * carried(sweep.data.splits["val"] * len(field.repeats))
+    if search := sweep.search:
+        shares = [carried(step.images) for step in search.steps if step.images]
+        rivals += max(search.tried - len(field.ranked), 0) * fmean(shares or [1])
+    return math.ceil(rivals)
 
 
 def pareto_front(accuracy: Floats, cost: Floats) -> list[int]:

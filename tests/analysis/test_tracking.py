@@ -16,7 +16,7 @@ import pytest
 from analysis.errors import AnalysisError
 from analysis.publish import choose_run, write_report
 from analysis.records import SearchRecord, SearchStep, Sweep
-from analysis.tracking import Tracker, TrackingError, encoding, experiment
+from analysis.tracking import Tracker, TrackingError, encoding, experiment, run_pages
 from benchmarks.report_speed import record, simulated_study
 
 STUDY = simulated_study(["net"], variants=1, repeats=1, images=40)
@@ -243,6 +243,14 @@ def test_an_unknown_sweep_lists_the_known_and_creates_nothing(opened, tmp_path):
     with pytest.raises(AnalysisError, match="No sweep is named 's'"):
         write_report(Tracker(f"sqlite:///{tmp_path}/x/mlflow.db", "s", tmp_path), tmp_path / "s")
     assert not any(tmp_path.iterdir())
+
+
+def test_links_lead_to_each_sweeps_runs_the_newest_first(opened):
+    first, second = drive(opened("1")), drive(opened("2"))
+    pages = run_pages(first.uri)
+    assert [*pages][:2] == [second.sweep, first.sweep] and "Default" not in pages
+    number = held(first)[1]["report"].info.experiment_id
+    assert pages[first.sweep].startswith(f"/#/experiments/{number}/runs")
 
 
 def test_every_page_of_runs_is_read(opened, monkeypatch):
