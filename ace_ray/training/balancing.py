@@ -1,31 +1,27 @@
 """Training that gives a rare class the same say as a common one.
 
-Rare images are repeated, so that most batches hold some. What unevenness is left goes into the
-loss, by logit adjustment (Menon et al., 2021), so the model that comes out needs no correction.
+The loss sees the logits plus the log of each class's share (logit adjustment; Menon et al., 2021),
+so the model must give a rare image a wide margin, and needs no correction afterwards. Repeating
+rare images until the classes are even did worse: a network learns a few dozen of them by heart.
 """
-
-from dataclasses import dataclass
 
 import numpy as np
 
+from ace_ray.recipe import UNEVEN
 from ace_ray.shards import Ids
 
-LIFTED_TO = 0.5  # of the average class, so that an epoch grows by less than half
+MOST_COPIES = 3
 
 
-@dataclass(frozen=True, kw_only=True)
-class Balance:
-    """Both arrays are (classes,)."""
+def copies_of(labels: Ids) -> Ids:
+    """How often an epoch shows each class's images, so that a rare one is learnt early."""
+    counts = np.bincount(labels)
+    enough = len(labels) // (np.count_nonzero(counts) * UNEVEN)  # adds an eighth at most
+    return np.clip(enough // np.maximum(counts, 1), 1, MOST_COPIES)
 
-    copies: Ids  # how often an epoch shows each image of the class
-    log_prior: np.ndarray  # added to the logits in the loss
 
-    @classmethod
-    def of(cls, labels: Ids, classes: int) -> "Balance":
-        counts = np.bincount(labels, minlength=classes)
-        # A class with no image must not be left free to win, so it counts as the commonest.
-        counts = np.where(counts, counts, counts.max())
-        average = len(labels) / len(np.unique(labels))
-        copies = np.maximum(LIFTED_TO * average // counts, 1).astype(np.int64)
-        shown = counts * copies
-        return cls(copies=copies, log_prior=np.log(shown / shown.max(), dtype=np.float32))
+def shares_of(labels: Ids, classes: int) -> np.ndarray:
+    """Copies bring nothing new, so they do not count."""
+    counts = np.bincount(labels, minlength=classes)
+    counts = np.where(counts, counts, counts.max())  # a class with no image gets no head start
+    return (counts / counts.sum()).astype(np.float32)

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from ace_ray.recipe import Recipe, is_uneven
-from ace_ray.training.balancing import Balance
+from ace_ray.training.balancing import copies_of, shares_of
 from ace_ray.training.evaluating import batch_size_for, predict
 from ace_ray.training.fast.speedups import sped_up
 from ace_ray.training.feeds import Feed, sample
@@ -54,11 +54,12 @@ def fit(
     device = example.device
     if balanced is None:
         balanced = is_uneven(np.bincount(train.labels))
-    copies, log_prior, shown = None, None, len(train)
+    copies, shares, shown = None, None, len(train)
     if balanced:
         with torch.no_grad():
-            balance = Balance.of(train.labels, classes=model.eval()(example).shape[1])
-        copies, log_prior = balance.copies, torch.from_numpy(balance.log_prior).to(device)
+            classes = model.eval()(example).shape[1]
+        shares = torch.from_numpy(shares_of(train.labels, classes)).to(device)
+        copies = copies_of(train.labels)
         shown = int(copies[train.labels].sum())
     with (
         torch.random.fork_rng(devices=[device] if device.type == "cuda" else []),
@@ -69,7 +70,7 @@ def fit(
     ):
         optimizer = FusedOptimizer(model, recipe, device, scaled=fast.dtype == torch.float16)
         state = State(model=model, optimizer=optimizer)
-        step = stack.enter_context(stepper(state, fast, teacher, sparse, log_prior))
+        step = stack.enter_context(stepper(state, fast, teacher, sparse, shares))
         validate = partial(predict, model, val, fast.layout, batch_size_for(example))
         if checkpoint is not None:
             state.resume(checkpoint)

@@ -22,26 +22,32 @@ STORED_TEMPERATURE = 2.0  # for logits that come with the batch
 
 @contextmanager
 def stepper(
-    state: State, fast: Fast, teacher: nn.Module | None, sparse: bool, log_prior: Tensor | None
+    state: State, fast: Fast, teacher: nn.Module | None, sparse: bool, shares: Tensor | None
 ) -> Iterator[Callable[[TrainingBatch, float, Hashable], Tensor]]:
-    """Yields a function from a batch, a rate and the model's changing settings to the loss."""
+    """Yields a function from a batch, a rate and the model's changing settings to the loss.
+
+    With the `shares` of the classes, the loss is balanced.
+    """
     model, optimizer, recipe = state.model, state.optimizer, state.optimizer.recipe
     # In the weights' own type: multiplying by booleans is three times slower.
     masks = {w: (w != 0).to(w.dtype) for w in model.parameters() if sparse and w.ndim > 1}
     products = nullcontext if recipe.precision == "float32" else quick_products
 
     def loss_on(inputs: Tensor, labels: Tensor, taught: Tensor | None = None) -> Tensor:
+        temperature = STORED_TEMPERATURE
         with fast.computing():
             logits = model(laid_out(inputs, fast.layout)).float()
-        adjusted = logits if log_prior is None else logits + log_prior
-        loss = functional.cross_entropy(adjusted, labels, label_smoothing=recipe.label_smoothing)
-        if taught is not None:
-            return _distilled(loss, logits, taught, STORED_TEMPERATURE)
-        if teacher is None:
+            if taught is None and teacher is not None:
+                with torch.no_grad():
+                    taught = teacher.eval()(inputs.contiguous()).float()
+                temperature = LIVE_TEMPERATURE
+        loss = _labelled(logits, labels, recipe.label_smoothing, shares)
+        if taught is None:
             return loss
-        with torch.no_grad(), fast.computing():
-            taught = teacher.eval()(inputs.contiguous()).float()
-        return _distilled(loss, logits, taught, LIVE_TEMPERATURE)
+        lift = 0 if shares is None else shares.log()
+        ours, theirs = (((each + lift) / temperature).log_softmax(1) for each in (logits, taught))
+        gap = functional.kl_div(ours, theirs, log_target=True, reduction="batchmean")
+        return (1 - TEACHER_SHARE) * loss + TEACHER_SHARE * temperature**2 * gap
 
     def learn(*batch: Tensor) -> Tensor:
         with products():
@@ -64,7 +70,10 @@ def stepper(
         yield step
 
 
-def _distilled(loss: Tensor, logits: Tensor, taught: Tensor, temperature: float) -> Tensor:
-    ours, theirs = ((each / temperature).log_softmax(1) for each in (logits, taught))
-    gap = functional.kl_div(ours, theirs, log_target=True, reduction="batchmean")
-    return (1 - TEACHER_SHARE) * loss + TEACHER_SHARE * temperature**2 * gap
+def _labelled(logits: Tensor, labels: Tensor, smoothing: float, shares: Tensor | None) -> Tensor:
+    if shares is None:
+        return functional.cross_entropy(logits, labels, label_smoothing=smoothing)
+    # Smoothing towards even shares would have every image called rare.
+    logs = (logits + shares.log()).log_softmax(1)
+    smoothed = -(logs * shares).sum(1).mean()
+    return (1 - smoothing) * functional.nll_loss(logs, labels) + smoothing * smoothed
