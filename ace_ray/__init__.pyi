@@ -1,3 +1,3 @@
-from .pruning import prune as prune
 from .shipping import load as load
 from .shipping import save as save
+from .shrinking import prune as prune

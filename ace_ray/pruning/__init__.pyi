@@ -1,6 +1,7 @@
 from .api import Pruned as Pruned
 from .api import prune as prune
 from .api import remove as remove
+from .api import widths_for_latency as widths_for_latency
 from .criteria.scoring import rank as rank
 from .graph.shortfall import PruningWarning as PruningWarning
 from .graph.surgery import restore as restore

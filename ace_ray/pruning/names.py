@@ -11,7 +11,7 @@ CRITERIA = (
     "fpgm",
 )
 LAYER_KINDS = ("all", "dense", "conv")
-BUDGETS = ("macs", "params")
+BUDGETS = ("macs", "params", "latency")
 
 
 def refits_by_default(criterion: object) -> bool:

@@ -30,6 +30,7 @@ from ace_ray.training import Feed, Recipe, fit, predict
 T = TypeVar("T")
 BLOCKS = [f"layer{stage}.{block}.conv1" for stage in (1, 2, 3, 4) for block in (0, 1)]
 HALF = {"half the multiply-adds": {"budget": {"macs": 0.5}}}
+DISTILLED = {"30%, distill": {"ratio": 0.3, "distill": True}}
 TUNING = Recipe(epochs=1, lr=3e-4, schedule="cosine")
 
 
@@ -51,7 +52,7 @@ CASES = {
     "fibernet": Case(model="fibernet", layers="all", amounts=HALF),
     "resnet18": Case(model="resnet18", layers=BLOCKS, amounts=ratios(0.3, 0.5)),
     "resnet18-other-classes": Case(
-        model="resnet18", layers=BLOCKS, amounts=ratios(0.3), other_classes=True
+        model="resnet18", layers=BLOCKS, amounts=ratios(0.3) | DISTILLED, other_classes=True
     ),
 }
 

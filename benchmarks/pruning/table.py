@@ -27,12 +27,12 @@ def tables(results: dict[str, list[dict[str, Any]]]) -> str:
             cost.append((name, *tuned, f"{ranking:.0f} + {removing:.0f}", f"{peer:.0f}"))
             if "speed_up" in first:
                 speed.append((name, f"{mean(values['macs']):.3f}", _spread(values["speed_up"], 2)))
-    return "\n\n".join(map(_markdown, (ACCURACY, COST, SPEED), (accuracy, cost, speed)))
+    return "\n\n".join(map(markdown, (ACCURACY, COST, SPEED), (accuracy, cost, speed)))
 
 
 def _spread(values: list[Any], digits: int = 1) -> str:
     return f"{mean(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
 
 
-def _markdown(header: tuple[str, ...], rows: list[Any]) -> str:
+def markdown(header: tuple[str, ...], rows: list[Any]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))

@@ -29,6 +29,7 @@ from sweeps.stages.shards import Part
 from sweeps.stages.teach import TeachStage
 from sweeps.stages.time import TimeStage
 from sweeps.stages.train import TrainStage
+from sweeps.stages.widths import WidthsStage
 from sweeps.store.keys import digest
 from sweeps.store.store import Store
 
@@ -180,6 +181,7 @@ class Lineage:
             score=score,
             ratio=ratio,
             budget=budget,
+            widths=WidthsStage.for_budget(score, budget, self.spec.timing, self.hardware),
             refit=cut.refit,
             lesson=lesson,
             title=title,

@@ -17,15 +17,20 @@ from sweeps.spec.training import FinetuneSettings
 
 
 class Budget(Section):
-    """The share to keep, of one of the two."""
+    """The share to keep, of one of the three."""
 
     macs: Annotated[Share, Field(gt=0)] | None = None
     params: Annotated[Share, Field(gt=0)] | None = None
+    latency: Annotated[Share, Field(gt=0)] | None = Field(
+        default=None, description="As measured under `timing`."
+    )
 
     @model_validator(mode="after")
     def _one(self) -> Self:
-        if (self.macs is None) == (self.params is None):
-            raise ValueError("a budget is either {macs: SHARE} or {params: SHARE}")
+        if len(self.model_dump(exclude_none=True)) != 1:
+            raise ValueError(
+                "a budget is either {macs: SHARE}, {params: SHARE} or {latency: SHARE}"
+            )
         return self
 
 

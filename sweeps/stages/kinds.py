@@ -14,6 +14,7 @@ from sweeps.stages.teach import TeachStage
 from sweeps.stages.time import TimeStage
 from sweeps.stages.train import TrainStage
 from sweeps.stages.weights import WeightsStage
+from sweeps.stages.widths import WidthsStage
 
 KINDS = (
     LocateStage.KIND,
@@ -26,6 +27,7 @@ KINDS = (
     TrainStage.KIND,
     TeachStage.KIND,
     ScoreStage.KIND,
+    WidthsStage.KIND,
     PruneStage.KIND,
     QuantizeStage.KIND,
     EvaluateStage.KIND,

@@ -5,16 +5,20 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ace_ray import pruning
+from ace_ray.recipe import added
 from sweeps.stages.base import Stage
 from sweeps.stages.context import Context
 from sweeps.stages.lesson import Lesson
 from sweeps.stages.model import ModelFacts, ModelStage
 from sweeps.stages.nets import Start
-from sweeps.stages.score import RANKING_FILE, ScoreStage
+from sweeps.stages.score import ScoreStage
+from sweeps.stages.widths import WidthsStage
 from sweeps.store.store import Attempt, Store
 
 if TYPE_CHECKING:
     from torch import nn
+
+FEW_IMAGES = 1000
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -26,6 +30,7 @@ class PruneStage(ModelStage):
     budget: dict[str, float] | None
     refit: bool
     lesson: Lesson | None
+    widths: WidthsStage | None = added(None)  # for a budget of latency
 
     @property
     def origin(self) -> Start:
@@ -62,6 +67,16 @@ class PruneStage(ModelStage):
         facts = self.keep(model, history, self.score.calibration.side, context, attempt)
         return facts.model_copy(update={"removed": removed})
 
+    def _steps_on_features(self, context: Context) -> int:
+        """Few images' logits say little, so `distill` first matches maps, for up to as long."""
+        from ace_ray.pruning.refit.mimic import BATCH, STEPS
+
+        lesson = self.lesson
+        if not lesson or not lesson.distill or lesson.freeze or self.score.on_head:
+            return 0
+        images = len(context.rows[lesson.train.side, lesson.train.name].ids)
+        return min(lesson.recipe.epochs * images // BATCH, STEPS) if images <= FEW_IMAGES else 0
+
     def _cut(self, context: Context) -> tuple["nn.Module", float]:
         import torch
 
@@ -72,11 +87,13 @@ class PruneStage(ModelStage):
         torch.manual_seed(self.origin.seed)
         pruned = pruning.remove(
             feeds.reader(whole, score.features),
-            pruning.Ranking.from_bytes(context.store.read(score, RANKING_FILE)),
+            score.ranking(context),
             Batches(feeds.feed(score.calibration, self.origin, context, score.features)),
             ratio=self.ratio,
             budget=self.budget,
             refit=self.refit,
+            distill=self._steps_on_features(context),
+            widths=self.widths.result(context.store).widths if self.widths else None,
         )
         model = pruned.model
         if score.on_head:

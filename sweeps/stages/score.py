@@ -9,7 +9,6 @@ import numpy as np
 from pydantic import BaseModel
 
 from ace_ray import pruning
-from models import user_code
 from sweeps.stages.base import Stage
 from sweeps.stages.context import Context, Gather
 from sweeps.stages.features import FeaturesStage
@@ -51,6 +50,9 @@ class ScoreStage(Stage[ScoreFacts]):
     def cohort(self) -> str:
         return "prune"  # so that both can use the same workers
 
+    def ranking(self, context: Context) -> "pruning.Ranking":
+        return pruning.Ranking.from_bytes(context.store.read(self, RANKING_FILE))
+
     def run(self, context: Context, attempt: Attempt) -> ScoreFacts:
         from ace_ray.training.feeds import Batches, sample
         from sweeps.stages import feeds
@@ -70,7 +72,7 @@ class ScoreStage(Stage[ScoreFacts]):
         ranking = pruning.rank(
             feeds.reader(self.model.borrow(context), self.features),
             sample(feeds.feed(self.calibration, start, context, self.features)),
-            criterion=user_code.load_function(code.located(context)) if code.sources else code.name,
+            criterion=code.function(context) if code.sources else code.name,
             layers=listed(self.layers),
             gather=lambda collector: over_shards()(partial(self._count, collector, bare)),
             seed=start.seed,

@@ -173,3 +173,32 @@ def test_turning_a_narrow_dense_layer_beats_least_squares_alone(monkeypatch):
     turned = error(prune(model, batches, ratio=0.9), model)
     monkeypatch.setattr(refit, "worth_turning", lambda *_: False)
     assert turned < 0.7 * error(prune(model, batches, ratio=0.9), model)
+
+
+def test_a_budget_spares_a_layer_that_only_seems_redundant_on_few_images():
+    model = nets.mlp(48, 256)
+    with torch.no_grad():
+        model[1].weight[24:], model[1].bias[24:] = model[1].weight[:24], model[1].bias[:24]
+    small = prune(model, nets.batches(64), budget={"params": 0.7})
+    assert [small[i].out_features for i in (1, 3)] == [32, 256]
+
+
+@pytest.mark.parametrize("build", [nets.Residual, nets.Excited, nets.plain])
+def test_distilling_lowers_the_error_and_leaves_no_trace_of_training(build, monkeypatch):
+    monkeypatch.setattr("ace_ray.pruning.refit.mimic.RATE", 0.02)  # far to go, in few steps
+    model, batches = nets.lively(build()), nets.batches(256, 64)
+    options = {"ratio": 0.5, "criterion": "magnitude"}
+    cut, taught = (prune(model, batches, distill=steps, **options) for steps in (0, 30))
+    assert error(taught, model) < 0.9 * error(cut, model)
+    assert all(p.grad is None and p.requires_grad for p in taught.parameters())
+    torch.testing.assert_close(dict(taught.named_buffers()), dict(cut.named_buffers()))
+
+
+def test_distilling_keeps_masked_weights_at_zero_and_drops_steps_that_do_harm(monkeypatch):
+    model, batches = nets.mlp(20, 20), nets.batches(64)
+    options = {"ratio": 0.8, "criterion": "magnitude-masked"}
+    masked, taught = (prune(model, batches, distill=steps, **options) for steps in (0, 10))
+    assert torch.equal(taught[1].weight == 0, masked[1].weight == 0)
+    assert not torch.equal(taught[1].weight, masked[1].weight)
+    monkeypatch.setattr("ace_ray.pruning.refit.mimic.RATE", 1e4)
+    assert torch.equal(prune(model, batches, distill=10, **options)[1].weight, masked[1].weight)

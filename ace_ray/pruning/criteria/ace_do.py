@@ -80,7 +80,8 @@ def _covariance(second: Tensor, mean: Tensor) -> Tensor:
 def _problem(block: Block, moments: Statistics, weight: Tensor) -> tuple[Tensor, Tensor]:
     """The inverse of the block's covariance, and its weights with a row for each row of that."""
     mean = _mean(moments, "sum", weight.device)
-    ridge = RIDGE + min(SCARCITY * (len(mean) / float(moments["count"])) ** 2, 1)
+    samples = float(moments["count"]) * block.taps
+    ridge = RIDGE + min(SCARCITY * (len(mean) / samples) ** 2, 1)
     covariance = _damped(_covariance(_mean(moments, "products", weight.device), mean), ridge)
     part = weight[block.outputs].T[block.columns % weight.shape[1]]
     if block.taps > 1:
