@@ -3,7 +3,7 @@ BIN := .venv/bin
 # A prefix for every command that starts Ray or MLflow, such as a network sandbox.
 SANDBOX ?=
 
-.PHONY: install lock demo test test-all test-faults test-package lint bench
+.PHONY: install lock demo test test-all test-faults test-package test-oldest lint bench
 
 install: .venv/.installed
 
@@ -26,10 +26,13 @@ test-all: install
 	$(SANDBOX) $(BIN)/pytest -m ''
 
 test-faults: install
-	$(SANDBOX) $(BIN)/pytest -m '' tests/faults
+	$(SANDBOX) $(BIN)/pytest -m '' tests/faults tests/sweeps/test_outages.py
 
 test-package: install
 	SANDBOX='$(SANDBOX)' PYTHON='$(PYTHON)' tests/package.sh
+
+test-oldest:
+	SANDBOX='$(SANDBOX)' PYTHON='$(PYTHON)' tests/oldest.sh
 
 # DATA holds cifar10/ and ants-bees/ as class folders; see docs/benchmarks.md.
 bench: install

@@ -10,7 +10,6 @@ metadata:
   ace-ray:
     store: /EDIT/ace-ray  # EDIT: a folder that every machine mounts, or an s3:// URI
     home: ~/ace-ray/runs
-    resources: {gpus: 1}  # per trial, unless the sweep says otherwise; 0 without GPUs
 
 auth_mode: token
 auth:

@@ -11,7 +11,6 @@ metadata:
   ace-ray:
     store: s3://EDIT/ace-ray  # EDIT: a bucket in the region below
     home: ~/ace-ray/runs
-    resources: {gpus: 1}      # per trial, unless the sweep says otherwise
 
 # Ray's security group opens port 22 alone. The dashboard and MLflow listen on the head's loopback.
 auth_mode: token

@@ -15,8 +15,13 @@ ALLOCATOR = {
 }
 if Path("/sys/kernel/mm/transparent_hugepage").exists():
     ALLOCATOR["THP_MEM_ALLOC_ENABLE"] = "1"
+CARD_ORDER = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}  # as nvidia-smi and Ray number them
+OWN_CARDS = {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1"}  # work that reserved none sees none
+WORKERS = ALLOCATOR | CARD_ORDER | OWN_CARDS
+USER_HOME = "ACE_RAY_USER_HOME"
 
-RAY = {
+RAY = OWN_CARDS | {
+    "RAY_TRAIN_COUNT_PREEMPTION_AS_FAILURE": "1",  # so Tune hands every lost trial back to us
     "RAY_USAGE_STATS_ENABLED": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
@@ -32,7 +37,7 @@ MLFLOW_SERVER = {
 
 
 def for_home(cache: Path) -> None:
-    defaults = ALLOCATOR | {"MPLCONFIGDIR": str(cache / "matplotlib")}
+    defaults = ALLOCATOR | CARD_ORDER | {"MPLCONFIGDIR": str(cache / "matplotlib")}
     os.environ.update({name: os.environ.get(name, value) for name, value in defaults.items()})
 
 
@@ -47,10 +52,17 @@ def private_head(home: Path) -> Iterator[None]:
     real_home, token = str(Path.home()), secrets.token_hex(32)
     nobody = "http://127.0.0.1:9/"
     os.environ.update(HOME=str(home), RAY_AUTH_TOKEN=token, RAY_USAGE_STATS_REPORT_URL=nobody)
+    os.environ[USER_HOME] = real_home
     try:
         yield
     finally:
-        os.environ["HOME"] = real_home
+        os.environ["HOME"] = os.environ.pop(USER_HOME)
+
+
+def for_users_code() -> None:
+    """A worker of a private head goes back to the user's home, where their code may read."""
+    if USER_HOME in os.environ:
+        os.environ["HOME"] = os.environ[USER_HOME]
 
 
 def for_jobs(url: str) -> None:

@@ -10,9 +10,22 @@ from sweeps.spec.timing import TimingSettings
 
 
 def graphics_card() -> str | None:
-    if not shutil.which("nvidia-smi") or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+    """The name of the card that CUDA takes first in this process."""
+    return _ask_card("name")
+
+
+def free_card_bytes() -> int | None:
+    mebibytes = _ask_card("memory.free") or ""
+    return int(mebibytes) << 20 if mebibytes.isdigit() else None
+
+
+def _ask_card(fact: str) -> str | None:
+    # nvidia-smi itself pays no heed to the variable.
+    card = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0].strip()
+    if not shutil.which("nvidia-smi") or not (card.isdigit() or card.startswith(("GPU-", "MIG-"))):
         return None
-    query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+    chosen = [] if card.startswith("MIG-") else [f"--id={card}"]  # it cannot select a slice
+    query = ["nvidia-smi", f"--query-gpu={fact}", "--format=csv,noheader,nounits", *chosen]
     answer = subprocess.run(query, capture_output=True, text=True)
     return answer.stdout.partition("\n")[0].strip() if answer.returncode == 0 else None
 

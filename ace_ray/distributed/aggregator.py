@@ -59,13 +59,16 @@ class Aggregator:
 
 
 def start_aggregator() -> ActorHandle:
+    """On the caller's node: on a worker, it would keep that one from being stopped when idle."""
+    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
     actor: Any = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(Aggregator)
-    return actor.remote()
+    return actor.options(label_selector=here).remote()
 
 
-def _count(count: Callable, shard: Any, number: int, aggregator: ActorHandle, name: str) -> None:
+def _count(count: Callable, shards: dict[int, Any], aggregator: ActorHandle, name: str) -> None:
     node = ray.util.get_node_ip_address()
-    ray.get(aggregator.add.remote(name, number, count(shard), node))
+    for number, shard in shards.items():
+        ray.get(aggregator.add.remote(name, number, count(shard), node))
 
 
 @dataclass
@@ -83,19 +86,20 @@ class Scattered:
     def gather(self, count: Callable[[Any], Any], shards: Sequence[Any]) -> Any:
         """The sum of `count` over the shards. No task is waited on for long, so none deadlocks."""
         name, began = uuid.uuid4().hex, time.monotonic()
-        _count(count, shards[0], 0, self.aggregator, name)
+        _count(count, {0: shards[0]}, self.aggregator, name)
         seconds = (time.monotonic() - began) * len(shards)
-        if shards[1:] and seconds >= self.worth_seconds and (helpers := self._room()):
-            task = ray.remote(_count).options(
+        if seconds >= self.worth_seconds and (helpers := min(self._room(), len(shards) - 1)):
+            gpus = self.needs.get("GPU", 0)
+            task = ray.remote(
                 num_cpus=self.needs["CPU"],
-                num_gpus=self.needs.get("GPU", 0),
+                num_gpus=gpus,
+                max_calls=1 if gpus else 0,  # only a process that ends gives back all of a card
                 scheduling_strategy="SPREAD",
-            )
-            ours = range(0, len(shards), helpers + 1)
-            theirs = [n for n in range(len(shards)) if n not in ours]
-            tasks = [task.remote(count, shards[n], n, self.aggregator, name) for n in theirs]
-            for n in ours[1:]:
-                _count(count, shards[n], n, self.aggregator, name)
+            )(_count)
+            rest = list(enumerate(shards))[1:]
+            *theirs, ours = (dict(rest[first :: helpers + 1]) for first in range(helpers + 1))
+            tasks = [task.remote(count, share, self.aggregator, name) for share in theirs]
+            _count(count, ours, self.aggregator, name)
             for late in ray.wait(tasks, num_returns=len(tasks), timeout=PATIENCE_SECONDS)[1]:
                 ray.cancel(late)
         for _ in range(ROUNDS):
@@ -104,8 +108,7 @@ class Scattered:
             if not missing:
                 self.nodes |= nodes
                 return total
-            for n in missing:
-                _count(count, shards[n], n, self.aggregator, name)
+            _count(count, {n: shards[n] for n in missing}, self.aggregator, name)
         raise RuntimeError("the actor that adds up calibration statistics keeps dying")
 
     def _room(self) -> int:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from urllib.parse import unquote, urlsplit
 
 from analysis.errors import AnalysisError
@@ -12,7 +13,7 @@ from analysis.study import Study
 from analysis.tracking import Tracker
 from sweeps.home import LOG, Home
 from sweeps.remote.head import Head, Unreachable
-from sweeps.stages.model import MODEL_FILE, NET_FILE
+from sweeps.stages.stored import copied_uri, copy_model
 from sweeps.store import references
 from sweeps.store.keys import digest
 from sweeps.store.store import Store
@@ -58,17 +59,13 @@ def _fetch_models(study: Study, wanted: set[str], head: Head, home: Home) -> dic
         store, references.Reference(name=name, origin=references.FETCHED, stages=stages)
     )
     for key, folder in folders.items():
-        here = store.fs.get_file_info(f"{store.root}/{folder}/{MODEL_FILE}").is_file
-        if key in wanted and not here:
-            for file in (NET_FILE, MODEL_FILE):  # the model last, as it vouches for both
-                store.publish(f"{folder}/{file}", read_beside(uris[key], file, head))
-        if key in wanted or here:
-            uris[key] = f"{store.uri}/{folder}/{MODEL_FILE}"
+        if key in wanted and not copied_uri(uris[key], store, folder):
+            copy_model(uris[key], key, partial(read_from, head), store, folder)
+        uris[key] = copied_uri(uris[key], store, folder) or uris[key]
     return uris
 
 
-def read_beside(model_uri: str, file: str, head: Head) -> bytes:
-    folder = model_uri.replace(f"/{MODEL_FILE}", "")
-    if folder.startswith("file://"):
-        return head.read(f"{unquote(urlsplit(folder).path)}/{file}")
-    return Store(folder).get(file)
+def read_from(head: Head, store_uri: str, path: str) -> bytes:
+    if store_uri.startswith("file://"):
+        return head.read(f"{unquote(urlsplit(store_uri).path)}/{path}")
+    return Store(store_uri).get(path)

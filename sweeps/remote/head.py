@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from sweeps import environment
 from sweeps.errors import SweepError
@@ -110,13 +111,40 @@ def ask_the_launcher(file: ClusterFile) -> tuple[str, dict[str, str]]:
     """The head's address, and the key that `ray up` made for it."""
     from ray.autoscaler import sdk
 
+    launcher, auth = file.launcher, file.launcher["auth"]
     try:
         with redirect_stdout(io.StringIO()):
-            return sdk.get_head_node_ip(file.launcher), sdk.bootstrap_config(file.launcher)["auth"]
+            host = sdk.get_head_node_ip(launcher)
+            if "ssh_private_key" in auth:
+                return host, auth
+            if launcher["provider"]["type"] != "aws":
+                return host, sdk.bootstrap_config(launcher)["auth"]
+            key = Path.home() / ".ssh" / f"{_ec2_key_pair(launcher)}.pem"
     except Exception as error:  # each cloud's SDK has errors of its own
         raise Unreachable(
             f"cannot find the head of {file.path}: {error}\nStart it with: ray up {file.path}"
         ) from error
+    if not key.is_file():
+        raise SweepError(
+            f"the head of {file.path} opens to the key {key}, which is not on this machine: "
+            "copy it from the one that ran `ray up`"
+        )
+    return host, auth | {"ssh_private_key": str(key)}
+
+
+def _ec2_key_pair(launcher: dict[str, Any]) -> str:
+    """The head's. Asked for a key that this machine lacks, Ray would make a new pair."""
+    import boto3
+
+    provider = launcher["provider"]
+    ec2 = boto3.client("ec2", provider["region"], **provider.get("aws_credentials", {}))
+    head = {
+        "tag:ray-cluster-name": launcher["cluster_name"],
+        "tag:ray-node-type": "head",
+        "instance-state-name": "running",
+    }
+    found = ec2.describe_instances(Filters=[{"Name": k, "Values": [v]} for k, v in head.items()])
+    return found["Reservations"][0]["Instances"][0]["KeyName"]
 
 
 def _free_port() -> int:

@@ -1,6 +1,8 @@
 """What a stage's body is given besides the stage."""
 
 import gc
+import os
+import platform
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from tempfile import TemporaryDirectory
@@ -11,6 +13,8 @@ import psutil
 from ace_ray.hardware import processor
 from ace_ray.shards import Rows, Shards
 from analysis.records import Epoch
+from sweeps import environment
+from sweeps.errors import UnusableCard, explain, fills_card
 from sweeps.store.keys import Keyed
 from sweeps.store.store import Store
 
@@ -21,6 +25,8 @@ if TYPE_CHECKING:
     from ace_ray.measuring import Patience
 
 LARGE_BYTES = 3 << 29
+LOGICAL_GPUS = "ACE_RAY_LOGICAL_GPUS"  # set on a node that advertises GPUs that it does not have
+LEAST_DRIVERS = {"11": 450, "12": 525, "13": 580}  # by CUDA's major version
 
 Gather = Callable[[Callable[[Any], Any]], Any]
 
@@ -69,17 +75,39 @@ class Context:
 
     @property
     def device(self) -> str:
-        """Torch decides, since a node may advertise a GPU that it does not have."""
-        import torch
-
-        return "cuda" if self.wants_gpu and torch.cuda.is_available() else "cpu"
+        return "cuda" if self.wants_gpu and not os.environ.get(LOGICAL_GPUS) else "cpu"
 
     def prepare_torch(self) -> str:
         """Returns the name of the hardware that it will use."""
+        environment.for_users_code()
         import torch
 
         torch.set_num_threads(self.threads)
         # Traced models sit in reference cycles, and Python collects by count, not by size.
         if psutil.Process().memory_info().rss > LARGE_BYTES:
             gc.collect()
-        return torch.cuda.get_device_name() if self.device == "cuda" else processor()
+        return _working_card() if self.device == "cuda" else processor()
+
+
+def _working_card() -> str:
+    """Ray counts every card that the driver lists, whether or not torch can run on it."""
+    import torch
+
+    setting = "or set resources.gpus=0 to work on the CPU"
+    where = f"{platform.node()} has a GPU that torch {torch.__version__} cannot use"
+    if not (cuda := torch.version.cuda):
+        raise UnusableCard(f"{where}: install a torch that is built for CUDA, {setting}")
+    try:
+        torch.cuda.empty_cache()  # of what earlier stages left, for the card's other trials
+        torch.ones(1, device="cuda").add(1).item()
+    except (RuntimeError, AssertionError) as error:
+        if fills_card(error):
+            raise
+        series = LEAST_DRIVERS.get(cuda.partition(".")[0])
+        driver = f"an NVIDIA driver of series {series} or later" if series else "a newer driver"
+        raise UnusableCard(
+            f"{where}. It is built for CUDA {cuda}, which needs {driver}, and a card that this "
+            f"CUDA still supports. Upgrade the driver, install a torch for an older CUDA, "
+            f"{setting}. ({explain(error)})"
+        ) from error
+    return torch.cuda.get_device_name()

@@ -6,8 +6,8 @@ whole output or none, whoever is killed when, and two writers of one key do no h
 
 import hashlib
 import json
+import logging
 import platform
-import shutil
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -18,16 +18,25 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-from pyarrow import fs
 from pydantic import BaseModel
 
 from sweeps.errors import SweepError
+from sweeps.store.files import Files
 from sweeps.store.keys import Keyed, digest
 
 FORMAT = 2
 MANIFEST = "manifest.json"
 CHECKPOINTS = ("checkpoint", "checkpoint-before")  # the second, in case the first is damaged
-LIBRARIES = ("ace-ray", "torch", "torchvision", "torch-pruning", "ray", "numpy", "pillow")
+LIBRARIES = (
+    "ace-ray",
+    "torch",
+    "torchvision",
+    "torch-pruning",
+    "ray",
+    "numpy",
+    "pillow",
+    "onnxruntime",
+)
 SEAL_BYTES = 32
 
 File = dict[str, Any]  # its size and sha256
@@ -56,19 +65,11 @@ class Manifest(BaseModel, frozen=True):
         )
 
 
-class Store:
-    def __init__(self, location: str) -> None:
-        self.uri = location.rstrip("/") if "://" in location else _local_uri(location)
-        self.local = self.uri.startswith("file://")
-        try:
-            self.fs, self.root = fs.FileSystem.from_uri(self.uri)
-        except (pa.ArrowException, OSError) as error:
-            raise SweepError(f"cannot open the store {location}: {error}") from error
+class Store(Files):
+    def __init__(self, location: str, handed_over: bool = False) -> None:
+        super().__init__(location, handed_over)
         self._found: dict[str, Manifest] = {}
         self._absent: set[str] | None = None
-
-    def __reduce__(self) -> tuple[type, tuple[str]]:
-        return Store, (self.uri,)
 
     @contextmanager
     def snapshot(self) -> Iterator[None]:
@@ -101,8 +102,28 @@ class Store:
         self._found.pop(stage.key, None)
         self.delete(f"{stage.folder}/{MANIFEST}")
 
+    def refresh(self) -> None:
+        """For when another process has found a stage damaged."""
+        self._found.clear()
+
+    def wait_for(self, stage: Keyed) -> Manifest | None:
+        """Like `find`, for a stage that another machine says is done. It may be slow to show."""
+        if not self.find(stage) and all(map(self.wait_for, stage.parents)):
+            with suppress(FileNotFoundError, ValueError):
+                stored = json.loads(self.get_written(f"{stage.folder}/{MANIFEST}"))
+                if not self.find(stage):
+                    self._wait_for_files(Manifest(**stored))
+        return self.find(stage)
+
+    def _wait_for_files(self, manifest: Manifest) -> None:
+        paths = [f"{manifest.attempt}/{name}" for name in manifest.files]
+        for path, size in zip(paths, self.sizes(paths), strict=True):
+            if size is None:
+                self.get_written(path)
+
     def __getitem__(self, stage: Keyed) -> Manifest:
-        if (manifest := self.find(stage)) is None:
+        manifest = self.find(stage) or (self.wait_for(stage) if self._handed_over else None)
+        if manifest is None:
             raise Damaged(f"{stage.folder} is missing from the store {self.uri}")
         return manifest
 
@@ -116,9 +137,10 @@ class Store:
         return partial(self._verified, path, manifest.files[name]["sha256"], stage.folder)
 
     def _verified(self, path: str, sha256: str, folder: str) -> bytes:
-        data = self.get(path)
+        data = self.get_written(path) if self._handed_over else self.get(path)
         if hashlib.sha256(data).hexdigest() != sha256:
-            self.delete(f"{folder}/{MANIFEST}")
+            self.publish(f"{folder}/{MANIFEST}", b"")  # others would wait for a missing one
+            self.refresh()
             raise Damaged(f"{path} is damaged; running again remakes it")
         return data
 
@@ -130,21 +152,22 @@ class Store:
         return Attempt(self, stage, f"{stage.folder}/{uuid.uuid4().hex[:12]}")
 
     def save_checkpoint(self, stage: Keyed, file: Path) -> None:
+        """One that cannot be written is skipped, since the training can go on without it."""
         last, before = (f"{stage.folder}/{name}" for name in CHECKPOINTS)
         seal = self._seal(stage, file)
         with suppress(OSError):  # there may be none, and S3 moves no file of over 5 GB
             self.fs.move(f"{self.root}/{last}", f"{self.root}/{before}")
-        with pa.memory_map(str(file)) as mapped:
-            self.publish(last, seal, mapped.read_buffer())
+        try:
+            with pa.memory_map(str(file)) as mapped:
+                self._publish_once(last, seal, mapped.read_buffer())
+        except OSError as error:
+            logging.getLogger(__name__).warning("Skipped %s: %s", last, error)
 
     def fetch_checkpoint(self, stage: Keyed, file: Path) -> bool:
         """Copies the newest checkpoint that is whole and from today's parents, if there is one."""
         for path in (f"{stage.folder}/{name}" for name in CHECKPOINTS):
             with suppress(FileNotFoundError):
-                with self._open(path) as stream, file.open("wb") as copy:
-                    seal = stream.read(SEAL_BYTES)
-                    shutil.copyfileobj(stream, copy, 1 << 24)
-                if seal == self._seal(stage, file):
+                if self.download(path, file, SEAL_BYTES) == self._seal(stage, file):
                     return True
                 self.delete(path)  # or it would next take the place of a whole one
         return False
@@ -155,35 +178,6 @@ class Store:
         seal.update(digest([self[parent].digest for parent in stage.parents]).encode())
         return seal.digest()
 
-    def _open(self, path: str) -> pa.NativeFile:
-        return self.fs.open_input_stream(f"{self.root}/{path}", compression=None)
-
-    def get(self, path: str) -> bytes:
-        with self._open(path) as stream:
-            return stream.read()
-
-    def put(self, path: str, *parts: bytes | pa.Buffer) -> None:
-        if self.local:
-            self.fs.create_dir(f"{self.root}/{path}".rpartition("/")[0])
-        with self.fs.open_output_stream(f"{self.root}/{path}", compression=None) as stream:
-            for part in parts:
-                stream.write(part)
-
-    def publish(self, path: str, *parts: bytes | pa.Buffer) -> None:
-        """Write so that no reader sees a part. An object store's writes already work so."""
-        if not self.local:
-            return self.put(path, *parts)
-        draft = f"{path}.{uuid.uuid4().hex[:12]}"
-        try:
-            self.put(draft, *parts)
-            self.fs.move(f"{self.root}/{draft}", f"{self.root}/{path}")
-        finally:
-            self.delete(draft)
-
-    def delete(self, path: str) -> None:
-        with suppress(FileNotFoundError):
-            self.fs.delete_file(f"{self.root}/{path}")
-
     def _load(self, stage: Keyed) -> Manifest | None:
         try:
             stored = json.loads(self.get(f"{stage.folder}/{MANIFEST}"))
@@ -192,8 +186,7 @@ class Store:
         if stored["format"] > FORMAT:
             raise SweepError(f"{self.uri} was written by a newer ace-ray: upgrade this one")
         manifest = Manifest(**stored)
-        paths = [f"{self.root}/{manifest.attempt}/{name}" for name in manifest.files]
-        sizes = [info.size for info in self.fs.get_file_info(paths)]
+        sizes = self.sizes([f"{manifest.attempt}/{name}" for name in manifest.files])
         return manifest if sizes == [file["size"] for file in manifest.files.values()] else None
 
 
@@ -225,10 +218,6 @@ class Attempt:
         self.store.publish(f"{self.stage.folder}/{MANIFEST}", text.encode())
         for name in CHECKPOINTS:
             self.store.delete(f"{self.stage.folder}/{name}")
-
-
-def _local_uri(path: str) -> str:
-    return Path(path).expanduser().resolve().as_uri()
 
 
 @cache

@@ -44,6 +44,7 @@ node() {
     declare -p AWS_{ACCESS_KEY_ID,SECRET_ACCESS_KEY,EC2_METADATA_DISABLED} "${!RAY_@}" "${!OPENBLAS_@}" \
         > /tmp/home/.bashrc
     echo 'export PIP_NO_INDEX=1 PIP_NO_BUILD_ISOLATION=0 ACE_RAY_CHECKPOINT_SECONDS=0' >> /tmp/home/.bashrc
+    echo 'export ACE_RAY_LOGICAL_GPUS=1' >> /tmp/home/.bashrc
     echo '{}' > /tmp/home/ray_bootstrap_config.yaml
 
     until ip link show eth0 &> /dev/null; do sleep 0.1; done

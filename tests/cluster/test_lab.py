@@ -11,6 +11,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
@@ -54,7 +55,7 @@ def cluster_file():
     from ray.autoscaler._private.util import prepare_config
 
     config = yaml.safe_load((CHECKOUT / "cluster-lab.yaml").read_text())
-    config["metadata"]["ace-ray"] |= {"store": STORE, "resources": {"cpus": 1, "gpus": 0.5}}
+    config["metadata"]["ace-ray"] |= {"store": STORE, "resources": {"cpus": 1}}
     config["auth"] = {"ssh_user": "root", "ssh_private_key": str(LAB / "key")}
     config["provider"] |= {"head_ip": "10.77.0.10", "worker_ips": list(WORKERS.values())}
     for role, size in (("head", "--num-cpus=1"), ("worker", "--num-cpus=2 --num-gpus=1")):
@@ -122,6 +123,16 @@ def release():
         (LAB / worker / "hold").unlink(missing_ok=True)
 
 
+@contextmanager
+def bucket_away():
+    (server,) = [each for each in psutil.process_iter() if each.name() == "weed"]
+    server.suspend()
+    try:
+        yield
+    finally:
+        server.resume()
+
+
 def cards_held():
     """The GPU that each trial in mid-training was given, by node, once all four are there."""
     cards = {w: [note.read_text() for note in (LAB / w).glob("held-*")] for w in WORKERS}
@@ -178,7 +189,7 @@ def test_a_request_that_no_node_can_meet_is_an_error(laptop):
     assert not list(LAB.glob("worker*/home/ace-ray/src")), "and none has"
 
 
-def test_a_sweep_scales_up_packs_the_cards_and_outlives_the_laptop(laptop):
+def test_a_sweep_scales_up_packs_the_cards_and_outlives_the_laptop_and_an_outage(laptop):
     uploaded = {file.path: file.mtime for file in stored("uploads/*/*")}
     hold()
     submit = laptop.start("submit", "sweep.yaml")
@@ -188,7 +199,9 @@ def test_a_sweep_scales_up_packs_the_cards_and_outlives_the_laptop(laptop):
     assert uploaded and uploaded == {file.path: file.mtime for file in stored("uploads/*/*")}
     assert "another version" in laptop.run("submit", "sweep.yaml", "seed=1", status=2)
     assert "is running" in laptop.run("store", "--store", STORE, "--forget", "sweep", status=2)
-    release()
+    with bucket_away():
+        release()
+        time.sleep(120)
 
     output = laptop.run("attach")
     assert "Report: " in output and "INFO" not in output

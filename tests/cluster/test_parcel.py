@@ -115,5 +115,4 @@ def test_which_sources_are_uploaded():
 def test_a_model_in_a_folder_store_is_read_through_the_head(head, tmp_path):
     (folder := tmp_path / "it's 100%").mkdir()
     (folder / "net.json").write_bytes(b"\xff{}")
-    uri = (folder / "model.safetensors").as_uri()
-    assert fetching.read_beside(uri, "net.json", head) == b"\xff{}"
+    assert fetching.read_from(head, folder.as_uri(), "net.json") == b"\xff{}"

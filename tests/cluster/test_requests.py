@@ -13,8 +13,12 @@ HEAD, ONE_CARD, FOUR_CARDS = (Request(cpus=c, gpus=g) for c, g in ((4, 0), (8, 1
     [
         ({}, 30, [HEAD], 1, 0),
         ({}, 2, [HEAD], 2, 0),
-        ({}, 30, [HEAD, ONE_CARD], 8, 1),
-        ({}, 30, [HEAD, FOUR_CARDS], 6, 1),
+        ({}, 30, [HEAD, ONE_CARD], 1, 0.125),
+        ({}, 2, [HEAD, ONE_CARD], 4, 0.5),
+        ({}, 4, [HEAD, FOUR_CARDS], 6, 1),  # no card is shared while another is idle
+        ({}, 30, [HEAD, FOUR_CARDS], 1, 0.25),
+        ({"cpus": 4}, 30, [HEAD, ONE_CARD], 4, 0.5),
+        ({"gpus": 1}, 30, [HEAD, ONE_CARD], 8, 1),
         ({"gpus": 0.25}, 30, [HEAD, ONE_CARD], 2, 0.25),
         ({"gpus": 0.1}, 30, [HEAD, FOUR_CARDS], 1, 0.1),
         ({"gpus": 0.4}, 30, [HEAD, FOUR_CARDS], 3, 0.4),  # two to a card, so eight and not ten
@@ -23,7 +27,8 @@ HEAD, ONE_CARD, FOUR_CARDS = (Request(cpus=c, gpus=g) for c, g in ((4, 0), (8, 1
     ],
 )
 def test_cpus_are_shared_so_that_the_cards_fill(asked, trials, nodes, cpus, gpus):
-    assert fit(Resources(**asked), trials, nodes) == Request(cpus=cpus, gpus=gpus)
+    cards = sum(node.gpus for node in nodes)
+    assert fit(Resources(**asked), trials, nodes, cards) == Request(cpus=cpus, gpus=gpus)
 
 
 @pytest.mark.parametrize("asked", [{"gpus": 2}, {"cpus": 17}, {"cpus": 16, "gpus": 0.5}])
@@ -55,7 +60,7 @@ def joining(monkeypatch):
     return alive
 
 
-@pytest.mark.parametrize(("gpus", "joined"), [(0, 1), (1, 2), (2, 2)])
+@pytest.mark.parametrize(("gpus", "joined"), [(0, 1), (1, 2), (2, 2), (None, 2)])
 def test_a_lab_is_not_judged_before_its_workers_have_joined(joining, gpus, joined):
     said = []
     resources.await_workers(Resources(gpus=gpus), said.append)

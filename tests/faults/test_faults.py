@@ -14,10 +14,13 @@ import psutil
 import pytest
 from pandas.testing import assert_frame_equal
 
+from sweeps.machine import graphics_card
+
 slow = pytest.mark.slow
 SPEC = """
 data: {source: photos, size: 12}
 repeats: 2
+folds: false
 models: watched.py:watched
 train: {epochs: 8, batch_size: 48, lr: 1e-2, augment: flip-crop}
 prune: {criteria: ace, layers: dense, finetune: {epochs: 2}}
@@ -210,6 +213,91 @@ def test_the_same_sweep_is_started_twice_at_once(project, calm):
     for process in [project.start("run", "sweep.yaml") for _ in range(2)]:
         project.finish(process)
     assert_undisturbed(project, calm)
+
+
+@slow
+def test_a_model_that_is_damaged_during_the_run_is_trained_again(project, calm):
+    project.write("steps.linger", "")
+    process = project.start("run", "sweep.yaml", "resources.cpus=1", "repeats=1")
+    project.wait(process, lambda: project.manifests("train"))
+    (model,) = project.folder.glob("runs/store/train/*/*/model.safetensors")
+    model.write_bytes(model.read_bytes()[::-1])
+    (project.folder / "steps.linger").unlink()
+    project.finish(process)
+    assert len(list(project.folder.glob("runs/store/train/*/*/model.safetensors"))) == 2
+    first = calm.results(timings=False).query("repeat == 0")
+    assert project.results().top1.tolist() == first.top1.tolist()
+
+
+ON_A_CARD = """
+import os, torch
+from pathlib import Path
+from ray import tune
+from watched import watched
+
+def strike(module, inputs):
+    if os.environ.get("SPOILT"):
+        raise torch.AcceleratorError("CUDA error: device-side assert triggered")
+    if module.training and len(inputs[0]) > 2:
+        share = tune.get_context().get_trial_resources().required_resources["GPU"]
+        with open(Path.home() / "shares", "a") as shares:
+            print(share, file=shares)
+        if share < module.needs:
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        if not module.needs:
+            os.environ["SPOILT"] = "1"
+
+def needing(num_classes, share):
+    model = watched(num_classes)
+    model[0].needs = share * float((Path.home() / "one").read_text())
+    model[0].register_forward_pre_hook(strike)
+    return model
+
+def asserting(num_classes):
+    return needing(num_classes, 0)
+
+def fitting(num_classes):
+    return needing(num_classes, 0.5)
+
+def whole(num_classes):
+    return needing(num_classes, 1)
+"""
+
+
+@pytest.fixture
+def carded(project):
+    """With one logical GPU, and models that read a file in the user's home."""
+    project.env |= {"RAY_OVERRIDE_RESOURCES": '{"CPU": 2, "GPU": 1}', "HOME": str(project.folder)}
+    project.env["ACE_RAY_LOGICAL_GPUS"] = "1"
+    return project.write("carded.py", ON_A_CARD).write("one", "1")
+
+
+@slow
+def test_trials_share_a_card_until_they_run_out_and_the_results_are_the_same(carded):
+    sweep = ("run", "sweep.yaml", "models=carded.py:whole", "prune=")
+    carded.run(*sweep)
+    shares = (carded.folder / "shares").read_text().split()
+    assert (shares[0], shares[-1], shares.count("0.5") <= 2) == ("0.5", "1.0", True)
+    packed = carded.results(timings=False)
+    (carded.folder / "runs").rename(carded.folder / "packed")
+    carded.run(*sweep, "resources.gpus=1")
+    assert_frame_equal(carded.results(timings=False), packed, check_exact=True)
+
+
+@slow
+def test_a_cuda_error_fails_only_the_model_that_caused_it(carded):
+    models = "models=[carded.py:asserting, carded.py:fitting]"
+    output = carded.run("run", "sweep.yaml", models, "prune=", "resources.gpus=1", status=1)
+    assert "asserting #0: AcceleratorError: CUDA error" in output
+    assert carded.results().dropna(subset="top1").model.tolist() == ["carded.py:fitting"] * 2
+
+
+@slow
+@pytest.mark.skipif(bool(graphics_card()), reason="this machine has a GPU")
+def test_a_card_that_torch_cannot_use_ends_the_sweep(carded):
+    carded.env["ACE_RAY_LOGICAL_GPUS"] = None
+    assert "resources.gpus=0" in carded.run("run", "sweep.yaml", status=2)
+    assert not steps(carded)
 
 
 GREEDY = """

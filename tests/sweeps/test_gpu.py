@@ -10,6 +10,7 @@ pytestmark = pytest.mark.skipif(not graphics_card(), reason="no GPU")
 SPEC = """
 data: {source: photos, size: 12}
 repeats: 4
+folds: false
 models: net.py:build
 train: {epochs: 8, batch_size: 16, lr: 1e-2, augment: flip-crop}
 prune: {criteria: [ace, ace-do], layers: dense, finetune: {epochs: 2, freeze: [false, true]}}

@@ -12,18 +12,17 @@ import ray
 
 from ace_ray.distributed.aggregator import start_aggregator
 from ace_ray.distributed.datasets import Streamed
-from sweeps import machine
-from sweeps.errors import SweepError, explain
+from sweeps.execution.ray.crashes import Crashes
+from sweeps.execution.ray.packing import Packer, smallest_card
 from sweeps.execution.ray.resources import Request, await_workers, request
-from sweeps.execution.ray.trials import Order, Watcher, cause_of, run_trials
+from sweeps.execution.ray.timing import CardTimer
+from sweeps.execution.ray.trials import Watcher, run_trials
+from sweeps.execution.ray.worker import Order, cause_of
 from sweeps.planning.state import Job, SweepState
-from sweeps.spec.schema import Resources
-from sweeps.spec.timing import TimingSettings
 from sweeps.stages.base import Stage
 from sweeps.stages.context import Context, OpenTable
 from sweeps.stages.shards import Part, TableStage, shard_file
 from sweeps.store.keys import within
-from sweeps.store.store import Store
 
 SHARED_SHARE = 0.4  # of the smallest object store; tables beyond it are streamed
 
@@ -31,7 +30,9 @@ SHARED_SHARE = 0.4  # of the smallest object store; tables beyond it are streame
 class Cluster:
     def __init__(self, state: SweepState, scratch: Path, say: Callable[[str], None]) -> None:
         self._state, self._scratch, self._store = state, scratch, state.store
-        self._tables: dict[str, ray.ObjectRef] = {}
+        self.crashes = Crashes()
+        self._timer = CardTimer(state.spec.timing, state.store)
+        self._tables: dict[str, ray.ObjectRef] = {}  # by attempt, since one may be made again
         self._rows: dict[tuple[int, str], ray.ObjectRef] = {}
         self._requests: dict[int, Request] = {}  # by the size of a cohort
         await_workers(state.spec.resources, say)
@@ -47,49 +48,54 @@ class Cluster:
 
     def try_out(self, watcher: Watcher) -> None:
         """Runs trials for as long as the watcher has any that are ready."""
-        run_trials(self._order, self._scratch, watcher)
+        self._timer.release()
+        run_trials(self, self._scratch, watcher)
 
     def timing_hardware(self) -> str:
-        return self._timed_on
+        return self._timer.hardware
 
     def time(self, stage: Stage) -> str | None:
-        timing = self._state.spec.timing
-        try:
-            ray.get(self._on_a_gpu(_time).remote(stage, timing, self._timed_on, self._store))
-        except ray.exceptions.RayError as error:
-            return explain(cause_of(error))
-        return None
+        return self._timer.time(stage)
+
+    def enlarge(self, stage: Stage, share: float) -> bool:
+        """For a stage that ran out of a card's memory: whether it will get more of the card."""
+        return self._state.spec.resources.gpus is None and self._packer.ran_out(stage, share)
 
     @cached_property
-    def _timed_on(self) -> str:
-        return ray.get(self._on_a_gpu(machine.timing_hardware).remote(self._state.spec.timing))
+    def _packer(self) -> Packer:
+        return Packer(smallest_card())
 
     @cached_property
     def _aggregator(self) -> ray.actor.ActorHandle:
         return start_aggregator()
 
-    def _on_a_gpu(self, function: Callable) -> Any:
-        asked = request(Resources(cpus=self._state.spec.timing.threads, gpus=1), 1)
-        return ray.remote(num_cpus=asked.cpus, num_gpus=1, max_calls=0)(function)
-
-    def _order(self, job: Job) -> Order:
+    def order(self, job: Job) -> Order:
         """Tables and rows go into the object store once, however many trials read them."""
         readers = [reader for stage in job for reader in stage.readers]
         parts = {(part.side, part.name): part for each in readers for part in within(each, Part)}
         for name in parts.keys() - self._rows.keys():
             self._rows[name] = ray.put(self._state.data.rows(parts[name]))
         tables = {n.key: n for each in readers for n in each.needs if isinstance(n, TableStage)}
-        for key in sorted(tables.keys() - self._tables.keys()):
-            self._tables[key] = ray.put(self._open(tables[key]))
-        if (cohort := self._state.cohort_size(job[0])) not in self._requests:
-            self._requests[cohort] = request(self._state.spec.resources, cohort)
+        made = {key: self._store[table].attempt for key, table in sorted(tables.items())}
+        for key, attempt in made.items():
+            if attempt not in self._tables:
+                self._tables[attempt] = ray.put(self._open(tables[key]))
         return Order(
             job=job,
             store=self._store,
-            request=self._requests[cohort],
-            tables={key: self._tables[key] for key in tables},
+            request=self._request(job),
+            tables={key: self._tables[attempt] for key, attempt in made.items()},
             rows={name: self._rows[name] for name in parts},
             aggregator=self._aggregator if job[0].SCATTERS else None,
+        )
+
+    def _request(self, job: Job) -> Request:
+        asked = self._state.spec.resources
+        if (cohort := self._state.cohort_size(job[0])) not in self._requests:
+            self._requests[cohort] = request(asked, cohort)
+        least = self._requests[cohort]
+        return (
+            self._packer.sized(least, job) if asked.gpus is None and 0 < least.gpus < 1 else least
         )
 
     def _open(self, stage: TableStage) -> OpenTable:
@@ -103,12 +109,6 @@ class Cluster:
             self._room -= size
         row_bytes = math.prod(facts.shape) * np.dtype(facts.dtype).itemsize
         return OpenTable(shards=shards, row_bytes=row_bytes)
-
-
-def _time(stage: Stage, timing: TimingSettings, hardware: str, store: Store) -> None:
-    if (found := machine.timing_hardware(timing)) != hardware:
-        raise SweepError(f"models are timed on {hardware}, but this node has {found}")
-    stage.perform(Context(store=store, wants_gpu=True))
 
 
 @contextmanager

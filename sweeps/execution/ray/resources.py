@@ -14,6 +14,7 @@ from sweeps.errors import SweepError
 from sweeps.spec.schema import Resources
 
 MOST_THREADS = 8  # beyond which a small network trains no faster
+MOST_ON_A_CARD = 8
 JOIN_MINUTES = 15  # for a lab's machines to install the project after `ray up`
 LOOPBACK = ("127.0.0.1", "::1")
 LAUNCHER_FILE = "ray_bootstrap_config.yaml"  # `ray up` leaves it in the head's home
@@ -31,15 +32,21 @@ class Request:
 
 def request(asked: Resources, trials: int) -> Request:
     """From the nodes that are up and those that the autoscaler can start."""
-    return fit(asked, trials, [*_alive(), *startable(_launcher())])
+    alive, launcher = _alive(), _launcher()
+    kinds = _worker_kinds(launcher)
+    cards = max(sum(node.gpus for node in alive), sum(kind.gpus * most for kind, most in kinds))
+    return fit(asked, trials, [*alive, *startable(launcher)], cards)
 
 
-def fit(asked: Resources, trials: int, nodes: Sequence[Request]) -> Request:
-    """By default one GPU, and a node's CPUs spread over the trials that the spec has in all.
+def fit(asked: Resources, trials: int, nodes: Sequence[Request], cards: float = 1) -> Request:
+    """By default a node's CPUs and `cards` GPUs in all, spread over the trials that the spec has.
 
-    It never depends on how many trials remain, since threads change a result's last digits.
+    It never depends on how many trials remain, or on their memory, since threads change a result's
+    last digits. The default share of a card is the least that a trial gets: see `Packer`.
     """
-    gpus = asked.gpus if asked.gpus is not None else min(max(node.gpus for node in nodes), 1)
+    gpus = asked.gpus
+    if gpus is None:
+        gpus = _least_share(asked.cpus or 1, math.ceil(trials / max(cards, 1)), nodes)
     cpus = asked.cpus
     if cpus is None:
         node = min(
@@ -60,11 +67,16 @@ def fit(asked: Resources, trials: int, nodes: Sequence[Request]) -> Request:
 
 def startable(launcher: dict[str, Any]) -> list[Request]:
     """The kinds of worker that a cluster file lets the autoscaler start."""
+    return [kind for kind, most in _worker_kinds(launcher) if most > 0]
+
+
+def _worker_kinds(launcher: dict[str, Any]) -> list[tuple[Request, int]]:
+    """Each with how many of it may be up."""
     most = launcher.get("max_workers", 0)
     return [
-        _offer(kind["resources"])
+        (_offer(kind["resources"]), min(kind.get("max_workers", most), most))
         for kind in launcher.get("available_node_types", {}).values()
-        if kind.get("resources") and min(kind.get("max_workers", most), most) > 0
+        if kind.get("resources")
     ]
 
 
@@ -85,11 +97,20 @@ def await_workers(asked: Resources, say: Callable[[str], None]) -> None:
 
 
 def _can_meet(asked: Resources) -> bool:
+    """Without a word on GPUs, a machine that has one may be yet to come."""
     try:
-        request(asked, 1)
+        return request(asked, 1).gpus > 0 or asked.gpus is not None
     except SweepError:
         return False
-    return True
+
+
+def _least_share(cpus: float, trials_per_card: int, nodes: Sequence[Request]) -> float:
+    """A card is halved while trials wait for one, and there are CPUs for more of them."""
+    fed = [node.cpus / node.gpus / cpus for node in nodes if node.gpus >= 1]
+    places = 1
+    while places < trials_per_card and 2 * places <= min(max(fed, default=0), MOST_ON_A_CARD):
+        places *= 2
+    return 1 / places if fed else 0
 
 
 def _places(cards: float, share: float) -> float:

@@ -47,7 +47,7 @@ def session(address: str | None) -> Iterator[Path]:
 
 def _join(address: str) -> None:
     try:
-        ray.init(address, runtime_env={"env_vars": environment.ALLOCATOR})
+        ray.init(address, runtime_env={"env_vars": environment.WORKERS})
     except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
         raise SweepError(f"cannot join a Ray cluster at {address}: {error}") from error
 
