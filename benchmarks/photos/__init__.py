@@ -1,0 +1,1 @@
+"""`ace-ray run FOLDER` beside models that are fine-tuned by hand."""
