@@ -33,7 +33,7 @@ def image_weights(labels: ArrayLike, balanced: bool) -> NDArray[np.float64]:
 def independent_images(weights: NDArray[np.float64], groups: ArrayLike | None) -> float:
     """How many lone images of equal weight these are worth, if a group counts as one (Kish)."""
     if groups is not None and np.size(groups):
-        weights = np.bincount(np.unique(groups, return_inverse=True)[1], weights)
+        weights = np.bincount(np.unique(groups, return_inverse=True)[1], weights).astype(float)
     return float(weights.sum() ** 2 / (weights**2).sum())
 
 

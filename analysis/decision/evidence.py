@@ -66,8 +66,15 @@ class Evidence:
         self.weights = resolution.image_weights(self.images.labels, self.balanced)
         self.hits = self.images.hits
         self.accuracy = self.hits @ self.weights
-        least = 2 * resolution.SEED_NOISE**2
-        self.seed_variance = np.maximum(least, self._unsteadiness(validation)) / self.trainings
+        self._unsteady = self._unsteadiness(validation)
+
+    def seed_variance(self, margin: float) -> Floats:
+        """Of the row's gap to the column. A column that trails by over `margin` counts as steady.
+
+        Otherwise one candidate that collapses in some repeats might always be the best.
+        """
+        contends = self.accuracy >= self.accuracy.max() - margin
+        return np.maximum(2 * resolution.SEED_NOISE**2, self._unsteady * contends) / self.trainings
 
     @property
     def default_margin(self) -> float:

@@ -53,7 +53,7 @@ def plain_names(runs: list[Run], *, sized: bool) -> list[str]:
         return ", ".join(parts + ["int8"] * run.int8)
 
     def details(run: Run) -> dict[str, Scalar]:
-        kept = {
+        kept: dict[str, Scalar] = {
             "criterion": run.criterion,
             "budget": run.budget,
             "epochs tuned": run.finetune_epochs,

@@ -53,7 +53,7 @@ def recommend(
         margin,
         groups=images.groups,
         weights=evidence.weights,
-        seed_variance=evidence.seed_variance,
+        seed_variance=evidence.seed_variance(margin),
         tried=len(cost) + dropped,
     )
     lost = stats.lost_classes(hits, best, images.labels)

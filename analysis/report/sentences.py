@@ -136,7 +136,8 @@ def times(kind: str, ratio: float) -> str:
 
 def doubts(f: Findings) -> list[str]:
     """Where the evidence is thin, and what would mend it."""
-    advice, sentences, cost = f.recommendation, [], f.costs.chosen
+    advice, cost = f.recommendation, f.costs.chosen
+    sentences: list[str] = []
     if advice.choice is None or len(f.candidates) == 1:
         return sentences
     cheapest = advice.choice if advice.cheapest is None else advice.cheapest

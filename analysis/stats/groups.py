@@ -47,7 +47,7 @@ def estimate(
             raise AnalysisError(f"groups must name one for each of the {len(shares):,} images.")
         member = np.unique(groups, return_inverse=True)[1]
         strays = np.stack([np.bincount(member, row) for row in strays])
-        shares = np.bincount(member, shares)
+        shares = np.bincount(member, shares).astype(float)
     strays /= np.sqrt((1 - shares).clip(1e-9))
     return Estimate(mean=mean, strays=strays, size=independent_images(shares, None))
 

@@ -344,3 +344,12 @@ def test_a_doubtful_latency_file_is_refused(tmp_path, text, cause):
         read_latencies(
             delimited.read(tmp_path / "times.csv"), simulated_study(["net"], variants=12)
         )
+
+
+def test_a_rival_that_collapses_in_some_repeats_blocks_no_choice(study):
+    def collapse(result):
+        val = result.outcome.val
+        return scored(result, val=replace(val, top=val.top[:, ::-1]))
+
+    keys = [r.run.key for r in study.results if r.run.model == MODELS[2] and r.run.repeat == 0]
+    assert choice(edit(study, keys.__contains__, collapse), margin=0.035) == "fibernet"

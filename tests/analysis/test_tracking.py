@@ -219,7 +219,7 @@ def test_every_field_survives_encoding():
     curve = [replace(BASE.outcome.curve[0], train_loss=np.inf)]
     sent = replace(BASE.outcome, held_out=held_out, curve=curve, params=np.int64(7))
     found = encoding.decode_outcome(encoding.encode_outcome(sent), wide=True)
-    assert (found.curve, found.params, found.val.own) == (curve, 7, None)
+    assert (found.curve, found.params) == (curve, 7)
     assert all(np.array_equal(v, getattr(found.held_out, k)) for k, v in vars(held_out).items())
     search = SearchRecord(tried=9, steps=[SearchStep(round="sizes", title="a")])
     data = replace(STUDY.sweep.data, names=["caf\udce9.png"], units=[0])

@@ -55,8 +55,8 @@ SETTINGS: dict[Any, Any] = {
 def house_style(names: Iterable[str] = ()) -> Iterator[None]:
     """Figures are both drawn and saved inside this. It adds the fonts that `names` need."""
     logging.getLogger("fontTools").setLevel(logging.ERROR)
-    family = {"font.family": SETTINGS["font.family"] + _fonts(names)[0]}
-    with matplotlib.rc_context(SETTINGS | family), warnings.catch_warnings():
+    settings: Any = SETTINGS | {"font.family": SETTINGS["font.family"] + _fonts(names)[0]}
+    with matplotlib.rc_context(settings), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a browser finds its own font
         yield
 
