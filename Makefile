@@ -3,7 +3,7 @@ BIN := .venv/bin
 # A prefix for every command that starts Ray or MLflow, such as a network sandbox.
 SANDBOX ?=
 
-.PHONY: install lock demo test test-all test-faults test-package test-oldest lint bench
+.PHONY: install lock demo test test-all test-faults test-sweeps test-package test-oldest lint bench
 
 install: .venv/.installed
 
@@ -26,7 +26,10 @@ test-all: install
 	$(SANDBOX) $(BIN)/pytest -m ''
 
 test-faults: install
-	$(SANDBOX) $(BIN)/pytest -m '' tests/faults tests/sweeps/test_outages.py
+	$(SANDBOX) $(BIN)/pytest -m '' tests/faults
+
+test-sweeps: install
+	$(SANDBOX) $(BIN)/pytest -m slow tests/sweeps tests/shipping/test_stages.py
 
 test-package: install
 	SANDBOX='$(SANDBOX)' PYTHON='$(PYTHON)' tests/package.sh

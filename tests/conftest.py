@@ -15,6 +15,9 @@ import psutil
 import pytest
 from PIL import Image
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # threads that outnumber the cores spin, and crawl
+    os.environ["OMP_NUM_THREADS"] = "1"
+
 TIMINGS = ["latency_ms", "latency_iqr_ms", "throughput", "seconds", "run_id"]
 
 TINY_NET = """

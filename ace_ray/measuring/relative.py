@@ -61,7 +61,8 @@ class RelativeTimer:
         return self._known[key]
 
     def _measure(self, clock: Clock) -> float:
-        reference, ratios, start = self._reference, [], process_time()
+        reference, start = self._reference, process_time()
+        ratios: list[float] = []
         while len(ratios) < FEWEST_TURNS or process_time() - start < SECONDS:
             ratios.append(clock() / reference())
         return median(ratios)

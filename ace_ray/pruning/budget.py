@@ -52,8 +52,8 @@ class Cost:
 
     def __call__(self, widths: Widths) -> float:
         keep = keep_of(self._orders, widths, self._units)
-        left = [
-            math.prod(self._paid(np.count_nonzero(keep[i])) / self._paid(len(i)) for i in axes)
+        left: list[float] = [
+            math.prod([self._paid(int(keep[i].sum())) / self._paid(len(i)) for i in axes])
             for axes in self._axes
         ]
         return float(self._amounts @ left)

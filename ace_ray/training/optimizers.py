@@ -24,7 +24,8 @@ class FusedOptimizer:
         self, model: nn.Module, recipe: Recipe, device: torch.device, scaled: bool = False
     ) -> None:
         self.recipe = recipe
-        self.moments = {p: self._at_rest(p) for p in model.parameters() if p.requires_grad}
+        learning: list[Tensor] = [param for param in model.parameters() if param.requires_grad]
+        self.moments = {param: self._at_rest(param) for param in learning}
         # A replayed step reads its rate from the card.
         self.rate = torch.tensor(recipe.lr, device=device) if device.type == "cuda" else recipe.lr
         start = {"scale": FIRST_SCALE, "good_steps": 0.0} if scaled else {}

@@ -25,7 +25,7 @@ from torchvision.transforms import v2
 import models
 from ace_ray.training import ImageFeed, Recipe, Split, Viewer, fit, optimizers, stepping
 from ace_ray.training.fast import small_maps, speedups, wide_layers
-from sweeps.machine import ALLOCATOR
+from sweeps.environment import ALLOCATOR
 
 STEPS = 4  # the first of which warms up
 BACKBONES = [

@@ -19,6 +19,7 @@ def _write_sweep(work: Path, source: Path, size: int, prune: dict) -> None:
     (work / "net.py").write_text(inputs.TINY_NET)
     spec = {"data": {"source": str(source), "size": size}, "models": "net.py:build", "repeats": 1}
     spec |= {"train": {"epochs": 2, "lr": 0.01}, "prune": prune, "resources": {"cpus": 1}}
+    spec |= {"folds": False}
     (work / "sweep.yaml").write_text(yaml.safe_dump(spec))
 
 

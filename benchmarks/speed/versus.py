@@ -33,7 +33,8 @@ def _sweep(
     folder: Path, size: int, epochs: int, repeats: int, names: list[str], work: Path
 ) -> None:
     spec = {"data": {"source": str(folder), "size": size}, "repeats": repeats, "models": names}
-    (work / "sweep.yaml").write_text(yaml.safe_dump(spec | {"train": {"epochs": epochs}}))
+    spec |= {"train": {"epochs": epochs}, "folds": False}  # the script's trainings, and no more
+    (work / "sweep.yaml").write_text(yaml.safe_dump(spec))
     script = Path(__file__).with_name("plain_sweep.py")
     plain = measure(sys.executable, script, folder, size, epochs, repeats, *names, cwd=work)
     ours = measure(ACE_RAY, "run", "sweep.yaml", cwd=work)

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import cached_property
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from analysis.records import Epoch, Goal, Sweep
@@ -70,9 +71,7 @@ class Runner:
             summary = self._recorder.settle(self._report, True, self._on_wait)
             reference = references.with_attempts(self._reference(), state.stages, self._store)
             references.keep_only(self._store, reference)
-        causes = [(s.title, state.failure(s)) for row in state.plan.rows for s in row.stages]
-        failures = {title: cause for title, cause in causes if cause}
-        return Finished(summary=summary, failures=failures, performed=self._performed)
+        return Finished(summary=summary, failures=state.unfinished(), performed=self._performed)
 
     def _prepare(self) -> None:
         state = self._state
@@ -118,7 +117,10 @@ class Runner:
         if stage.PLACE is Place.ALONE and self._timed_on_cluster:
             return self._cluster.time(stage)
         if stage is ready[0] and not (self._state.plan.awaited or self._state.needs_ray):
-            self._ray.close()  # which leaves the machine quiet
+            self._side.start()
+            with ThreadPoolExecutor(1) as thread:
+                thread.submit(import_module, "analysis.report.page")  # while Ray is slow to end
+                self._ray.close()  # which leaves the machine quiet
             vars(self).pop("_cluster", None)
         context = Context(store=self._store, wants_gpu=self._spec.timing.device == "cuda")
         error = self._side.run(stage, context)
@@ -153,6 +155,11 @@ class Runner:
             self._recorder.live(lambda: self._recorder.result(row, state.failure(row.evaluate)))
         self._progress.advance(stage.key, None, 1)
         self._progress.count(state.counts())
+
+    def damaged(self) -> None:
+        """A trial found its input damaged, so that and all that came of it are to be made again."""
+        self._store.refresh()
+        self._replan()
 
     @property
     def _timed_on_cluster(self) -> bool:
@@ -191,7 +198,7 @@ class Runner:
             data=state.data.record(),
             goal=Goal(**spec.recommend.model_dump()),
             runs=[row.run for row in state.plan.rows],
-            notes=state.plan.notes,
+            notes=[*state.plan.notes, *overview.busy_timings(state)],
             search=state.plan.search,
         )
         results = [(row, state.failure(row.evaluate)) for row in state.plan.rows]

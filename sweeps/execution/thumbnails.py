@@ -22,7 +22,7 @@ def thumbnails(data: SweepData, store: Store, ids: list[int]) -> dict[int, bytes
         return {}
     table = next((each for each in tables if each.side >= SIDE), tables[-1])
     facts, (shard, offset) = table.result(store), data.layout(table.side)
-    jpegs = {}
+    jpegs: dict[int, bytes] = {}
     for number in np.unique(shard[ids]).tolist():
         try:
             stored = pq.read_table(pa.BufferReader(store.read(table, shard_file(number))))

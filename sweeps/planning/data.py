@@ -175,8 +175,8 @@ class SweepData:
         notes = [*self.catalogue.notes, *self._findings.notes, *self._partition.notes]
         if self._foreign:
             notes.append(
-                f"ace-ray cannot know which images trained the weights of {some(self._foreign)}. "
-                "If some of these did, the scores are too high."
+                "ace-ray cannot know which images trained the weights of "
+                f"{some(self._foreign, 2)}. If some of these did, the scores are too high."
             )
         return notes
 

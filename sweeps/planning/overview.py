@@ -33,6 +33,16 @@ def ahead(state: SweepState) -> list[str]:
     ]
 
 
+def busy_timings(state: SweepState) -> list[str]:
+    timed = [row.time for row in state.plan.rows if state.store.find(row.time)]
+    if not (busy := sum(stage.result(state.store).busy for stage in timed)):
+        return []
+    return [
+        f"{busy} of {len(timed)} latencies were taken on a busy machine, and may be too high. "
+        "The next run takes them again."
+    ]
+
+
 def disk_bytes(state: SweepState) -> int:
     return (
         sum(stage.disk for stage in state.stages if state.todo(stage)) + state.plan.unplanned_disk

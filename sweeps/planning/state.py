@@ -117,7 +117,7 @@ class SweepState:
 
     def note(self, stage: Stage, failure: str | None) -> str | None:
         """Takes note of a stage that has ended, and returns why it is not done, if it is not."""
-        if not failure and self.store.find(stage):
+        if not failure and self.store.wait_for(stage):
             self._finished[stage.KIND] += stage.key not in self._done
             self._done.add(stage.key)
             return None
@@ -131,6 +131,12 @@ class SweepState:
         if stage.key in self._done or not self.failures:
             return None
         return next(filter(None, map(self.failure, stage.needs)), None)
+
+    def unfinished(self) -> dict[str, str]:
+        """Why each run that lacks a stage does, by its title."""
+        shown = (stage for row in self.plan.rows for stage in row.stages)
+        lacking = (stage for stage in shown if not self.store.find(stage))
+        return {stage.title: self.failure(stage) or "it did not run" for stage in lacking}
 
     def cohort_size(self, stage: Stage) -> int:
         """It counts stages that are done too, so that a resumed run has the same threads."""

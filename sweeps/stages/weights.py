@@ -56,7 +56,7 @@ class WeightsStage(Stage[WeightsFacts]):
             assert card
             attempt.write(MODEL_FILE, _file_in(path).read_bytes())
             attempt.write(SEEN_FILE, card.seen.encode())
-            return WeightsFacts(mean=card.mean, std=card.std, classes=card.classes)
+            return WeightsFacts.model_validate(card, from_attributes=True)
         with advising():
             fetched = models.fetch_weights(origin=self.origin, **self.options)
         assert fetched
@@ -76,7 +76,8 @@ def own_card(path: Path, classes: Sequence[str]) -> Card | None:
 
     A stored model's classes have no names. They are taken for `classes` if they are as many.
     """
-    file, metadata = _file_in(path), {}
+    file = _file_in(path)
+    metadata: dict[str, str] = {}
     with (
         suppress(OSError, safetensors.SafetensorError),
         safetensors.safe_open(file, "np") as opened,

@@ -59,14 +59,15 @@ def test_aws_asks_for_a_gpu_while_it_has_only_a_head():
     assert "GPU" not in head["resources"] and workers["min_workers"] == 0
     assert workers["node_config"]["InstanceMarketOptions"] == {"MarketType": "spot"}
     nodes = [Request(cpus=4, gpus=0), *startable(config)]
-    assert fit(Resources(), 30, nodes) == Request(cpus=8, gpus=1)
+    assert fit(Resources(), 30, nodes) == Request(cpus=1, gpus=0.125)
+    assert fit(Resources(), 1, nodes) == Request(cpus=8, gpus=1)
 
 
 @pytest.mark.parametrize("name", ["cluster.yaml", "cluster-lab.yaml"])
 def test_the_store_must_be_edited_or_given(name):
     with pytest.raises(SweepError, match=r"metadata\.ace-ray\.store: replace EDIT"):
         ClusterFile.read(CHECKOUT / name)
-    assert ClusterFile.read(CHECKOUT / name, "s3://mine").settings.resources.gpus == 1
+    assert ClusterFile.read(CHECKOUT / name, "s3://mine").settings.store == "s3://mine"
 
 
 LAB = "provider: {type: local, head_ip: 127.0.0.1}\nauth: {ssh_user: me}\n"

@@ -16,7 +16,7 @@ from pandas.testing import assert_frame_equal
 
 from sweeps.machine import graphics_card
 
-slow = pytest.mark.slow
+pytestmark = pytest.mark.slow
 SPEC = """
 data: {source: photos, size: 12}
 repeats: 2
@@ -100,7 +100,6 @@ def test_the_driver_is_killed_in_training(project, calm):
     assert_undisturbed(project, calm, TRIALS)
 
 
-@slow
 @pytest.mark.parametrize("seed", range(2))
 def test_the_driver_is_killed_at_random_moments(project, calm, seed):
     moments = random.Random(seed)
@@ -119,7 +118,6 @@ def test_a_trial_is_killed(project, calm):
     assert_undisturbed(project, calm, 1)
 
 
-@slow
 def test_the_ace_actor_is_killed(project, calm):
     def titled(title):
         with suppress(psutil.Error):
@@ -134,7 +132,6 @@ def test_the_ace_actor_is_killed(project, calm):
     assert_undisturbed(project, calm)
 
 
-@slow
 def test_mlflow_is_down_for_a_while(project, calm):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
@@ -169,7 +166,6 @@ def test_mlflow_is_down_for_a_while(project, calm):
     assert_undisturbed(project, calm)
 
 
-@slow
 def test_the_database_is_deleted_during_a_run_and_after_it(project, calm):
     process = in_training(project)
     (project.folder / "runs/mlflow.db").unlink()
@@ -180,7 +176,6 @@ def test_the_database_is_deleted_during_a_run_and_after_it(project, calm):
     assert_undisturbed(project, calm)
 
 
-@slow
 def test_the_disk_fills_and_is_then_freed(project, calm):
     (runs := project.folder / "runs").mkdir()
     if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=32m", "small", runs]).returncode:
@@ -198,7 +193,6 @@ def test_the_disk_fills_and_is_then_freed(project, calm):
         subprocess.run(["umount", "--lazy", runs], check=True)
 
 
-@slow
 def test_a_checkpoint_and_a_shard_are_truncated(project, calm):
     kill_driver(project, in_training(project))
     store = project.folder / "runs/store"
@@ -208,14 +202,12 @@ def test_a_checkpoint_and_a_shard_are_truncated(project, calm):
     assert_undisturbed(project, calm, TRIALS + 1)
 
 
-@slow
 def test_the_same_sweep_is_started_twice_at_once(project, calm):
     for process in [project.start("run", "sweep.yaml") for _ in range(2)]:
         project.finish(process)
     assert_undisturbed(project, calm)
 
 
-@slow
 def test_a_model_that_is_damaged_during_the_run_is_trained_again(project, calm):
     project.write("steps.linger", "")
     process = project.start("run", "sweep.yaml", "resources.cpus=1", "repeats=1")
@@ -272,7 +264,6 @@ def carded(project):
     return project.write("carded.py", ON_A_CARD).write("one", "1")
 
 
-@slow
 def test_trials_share_a_card_until_they_run_out_and_the_results_are_the_same(carded):
     sweep = ("run", "sweep.yaml", "models=carded.py:whole", "prune=")
     carded.run(*sweep)
@@ -284,7 +275,6 @@ def test_trials_share_a_card_until_they_run_out_and_the_results_are_the_same(car
     assert_frame_equal(carded.results(timings=False), packed, check_exact=True)
 
 
-@slow
 def test_a_cuda_error_fails_only_the_model_that_caused_it(carded):
     models = "models=[carded.py:asserting, carded.py:fitting]"
     output = carded.run("run", "sweep.yaml", models, "prune=", "resources.gpus=1", status=1)
@@ -292,7 +282,6 @@ def test_a_cuda_error_fails_only_the_model_that_caused_it(carded):
     assert carded.results().dropna(subset="top1").model.tolist() == ["carded.py:fitting"] * 2
 
 
-@slow
 @pytest.mark.skipif(bool(graphics_card()), reason="this machine has a GPU")
 def test_a_card_that_torch_cannot_use_ends_the_sweep(carded):
     carded.env["ACE_RAY_LOGICAL_GPUS"] = None
@@ -316,7 +305,6 @@ def greedy(num_classes):
 """
 
 
-@slow
 def test_a_trial_that_runs_out_of_memory_fails_alone(project):
     memory = psutil.virtual_memory()
     if memory.available < 8 << 30:

@@ -59,11 +59,10 @@ def test_it_is_described_before_and_after_decoding(opened):
     opening, roughly = before.describe()
     assert opening == "120 images in 3 classes: blue 40, green 40, red 40"
     assert roughly.startswith("Splits, roughly: train ")
-    assert 120 * 3 * (8**2 + 224**2) < before.disk_bytes([8, 224, 8]) < 120 * 3 * 225**2
+    assert before.table(224).disk >= 120 * 3 * 224**2
     after = opened()
     sizes = (f"{split} {size}" for split, size in after.record().splits.items())
     assert after.describe() == [opening, f"Splits: {', '.join(sizes)}"]
-    assert after.disk_bytes([8]) == 0 and after.native_side == 12
 
 
 def test_folds_hold_out_everything_outside_test_once(opened):

@@ -168,13 +168,13 @@ def test_the_plan_says_why_a_model_is_not_pruned(project):
     assert any("fibernet stays unpruned" in note for note in state.plan.notes)
 
 
-def test_keys_are_those_of_stores_in_format_1(project):
-    """If they changed, every user's stored work would be done again."""
+def test_trainings_keep_the_keys_of_stores_in_format_1(project):
+    """If they changed, every user's stored trainings would be done again."""
     frozen = ["train.freeze=true", "train.augment=flip-crop", "prune.finetune.epochs=1"]
     as_before = ["data.fit=crop", "data.split_by=order", "data.copies=exact"]
     stages = planned(project, *frozen, *as_before).stages
-    keys = sorted(stage.key for stage in stages if stage.KIND in EVERYTHING)
-    assert digest(keys) == "dfe1f89f77b061d2c579"
+    keys = sorted(stage.key for stage in stages if stage.KIND == "train")
+    assert digest(keys) == "87319ad8c0513d831235"
 
 
 def test_folds_hold_out_each_image_outside_test_once_and_train_on_none_of_them(project):

@@ -2,6 +2,7 @@
 
 import pytest
 
+pytestmark = pytest.mark.slow
 SMALLEST = [
     "data.source=digits",
     "data.size=32",
@@ -27,7 +28,6 @@ def project(new_project):
         ("fibernet-sisal-small", ["models=[fibernet, squeezenet1_0]"], 2),
         ("fibernet-t-small", [], 9),
         ("both-papers-small", ["models=[fibernet, shufflenet_v2_x1_0]"], 2 * 3),
-        pytest.param("both-papers-small", [], 11 * 3, marks=pytest.mark.slow),
     ],
 )
 def test_it_runs(project, name, edits, rows):

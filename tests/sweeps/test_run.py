@@ -1,6 +1,7 @@
 """The whole path, on a real local Ray and a real MLflow."""
 
 import json
+import math
 import signal
 
 import pytest
@@ -36,6 +37,14 @@ class Fragile(nn.Linear):
 def raises(num_classes):
     model = Fragile(3, num_classes)
     model.fail = lambda: 1 / 0
+    return model
+
+def untimed(num_classes):
+    def refuse(_, inputs):
+        assert len(inputs[0]) > 1, "no lone images"
+
+    model = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, num_classes))
+    model.register_forward_pre_hook(refuse)
     return model
 
 def crashes(num_classes):
@@ -92,10 +101,21 @@ def test_it_writes_only_under_the_home_and_keeps_rays_output_in_a_log(swept):
 
 def test_running_again_redoes_nothing_and_starts_no_ray(swept):
     log = swept.folder / "runs/sweep/ray.log"
-    before = swept.manifests(), swept.statuses(), log.read_text()
+
+    def state():  # a timing that met a busy machine is taken again
+        made = swept.manifests().items() - swept.manifests("time").items()
+        return made, swept.statuses(), log.read_text().count("Started a local Ray")
+
+    before = state()
     assert "to run  " not in swept.run("plan", "sweep.yaml", "--keys")
     swept.run("run", "sweep.yaml")
-    assert (swept.manifests(), swept.statuses(), log.read_text()) == before
+    assert state() == before
+
+
+def test_with_standard_output_closed_it_still_runs(swept):
+    closed = ["sh", "-c", '"$@" >&-', "sh"]
+    assert swept.run("run", "sweep.yaml", "name=unheard", prefix=closed) == ""
+    assert len(swept.results("unheard")) == len(swept.first)
 
 
 def test_the_exported_model_predicts_the_classes(swept):
@@ -107,6 +127,7 @@ def test_the_exported_model_predicts_the_classes(swept):
         line.split()[1] == photo.parent.name for line, photo in zip(lines, photos, strict=True)
     ]
     assert sum(right) > 0.8 * len(photos)
+    assert swept.run("predict", out, photos[0], prefix=["sh", "-c", '"$@" >&-', "sh"]) == ""
 
 
 def test_a_new_ratio_trains_nothing_and_a_failure_stops_nothing_else(swept):
@@ -123,6 +144,29 @@ def test_a_new_ratio_trains_nothing_and_a_failure_stops_nothing_else(swept):
     assert set(finished.model) == {"models.py:build"}
     assert (finished.ratio == 0.9).sum() == 12
     assert list(swept.statuses().values()).count("FAILED") == 8
+
+
+def test_budgets_are_kept_and_distilling_changes_the_fine_tuning(swept):
+    tuning = "finetune: {epochs: 2, distill: [false, true]}"
+    prune = f"prune={{budgets: [{{macs: 60%}}, {{params: 30%}}], {tuning}}}"
+    swept.run("run", "sweep.yaml", "name=budgets", "repeats=1", "train.lr=0.01", prune)
+    rows = swept.results("budgets").fillna({"budget": "whole"}).set_index("budget")
+    assert 0.3 < rows.macs["macs=0.6"].max() / rows.macs["whole"] <= 0.6
+    assert 0.1 < rows.params["params=0.3"].max() / rows.params["whole"] <= 0.3
+    for budget in ("macs=0.6", "params=0.3"):
+        pair = rows.loc[budget]
+        assert sorted(pair.finetune_distill) == [False, True] and pair.top1.min() > 0.7
+        runs = "', '".join(pair.run_id)
+        losses = f"select value from metrics where key = 'train_loss' and run_uuid in ('{runs}')"
+        assert len(set(swept.query(losses))) == 4
+
+
+def test_a_model_that_cannot_be_timed_keeps_its_accuracy(swept):
+    swept.write("runs/failing.py", FAILING)
+    edits = ["name=untimed", "repeats=1", "train.lr=0.1", "prune=", "timing.runtime=torch"]
+    output = swept.run("run", "sweep.yaml", *edits, "models=runs/failing.py:untimed", status=1)
+    (row,) = swept.results("untimed").itertuples()
+    assert "no lone images" in output and row.top1 > 0.7 and math.isnan(row.latency_ms)
 
 
 def test_ctrl_c_stops_cleanly_and_keeps_finished_work(project):

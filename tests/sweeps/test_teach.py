@@ -6,8 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from PIL import Image
 from torch.nn import functional
 
+from ace_ray.images.fingerprints import fingerprint
 from ace_ray.recipe import Recipe
 from ace_ray.shards import InMemory, Rows
 from ace_ray.training import ImageFeed, TaughtFeed, Viewer
@@ -32,11 +34,13 @@ def stored(context, side, shards, mislabelled=False):
     pixels = functional.interpolate(torch.from_numpy(corners), side, mode="bilinear")
     pixels = pixels.clamp(0, 255).byte().permute(0, 2, 3, 1).numpy()
     table, order = (
-        ShardsStage(data="tints", side=side),
+        ShardsStage(data="tints", side=side, fit="whole", bits=None),
         np.random.default_rng(side).permutation(ids),
     )
     attempt = context.store.attempt(table)
-    attempt.write(FACTS_FILE, pd.DataFrame({"pixel_digest": ids.astype(str)}).to_parquet())
+    facts = {"pixel_digest": [f"{n:032}" for n in ids], "error": ""}
+    facts["fingerprint"] = [fingerprint(Image.fromarray(each)) for each in pixels]
+    attempt.write(FACTS_FILE, pd.DataFrame(facts).to_parquet())
     attempt.commit({})
     arrays = InMemory(np.split(pixels[order], shards))
     context.tables[table.key] = OpenTable(shards=arrays, row_bytes=pixels[0].nbytes)

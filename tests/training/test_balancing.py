@@ -92,7 +92,7 @@ def test_a_pupil_keeps_the_rare_class(inspector):
 
 def test_a_pruned_model_gets_the_rare_class_back_in_fine_tuning(inspector):
     calibration = Batches(parts(200, 0, "spot", 5))  # so few images may well hold no defect
-    model = pruning.prune(copy.deepcopy(inspector), calibration, ratio=0.5, layers="conv").model
+    model = pruning.prune(copy.deepcopy(inspector), calibration, ratio=0.5, layers="conv")
     fit(model, *feeds("spot", 0), RECIPE, tuning=True)
     assert model[0].out_channels == 8
     assert finds_them(model, "spot"), found(model, "spot")

@@ -9,7 +9,7 @@ from torch import nn
 from ace_ray.training import Recipe, fit, optimizers
 from ace_ray.training.fast import speedups
 from ace_ray.training.optimizers import FusedOptimizer
-from tests.training.test_training import colours, network, same_weights
+from tests.training.test_training import colours, same_weights
 
 TORCHS = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
 
@@ -52,7 +52,9 @@ def test_float16_with_sgd_learns_and_resumes_after_its_first_steps_overflow(monk
         scales.append(float(state.optimizer.scaling["scale"]))
         state.save(tmp_path / str(len(scales)))
 
-    unbroken, resumed = network(), network()
+    torch.manual_seed(0)
+    layers = nn.Conv2d(3, 8, 3), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 3)
+    resumed = copy.deepcopy(unbroken := nn.Sequential(*layers))
     assert fit(unbroken, *feeds, recipe, on_epoch=save).best_score[0] > 0.9
     assert scales[0] < 2**20
     fit(resumed, *feeds, recipe, checkpoint=tmp_path / "1")

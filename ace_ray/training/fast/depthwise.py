@@ -65,7 +65,7 @@ class _Depthwise(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        given = _channels_last(grad), *ctx.saved_tensors, *ctx.geometry
+        given: Any = _channels_last(grad), *ctx.saved_tensors, *ctx.geometry
         of_maps = _maps_gradient(*given) if ctx.needs_input_grad[0] else None
         return of_maps, _weight_gradient(*given) if ctx.needs_input_grad[1] else None, None, None
 

@@ -103,7 +103,8 @@ class CardTimer:
 
     def _describe(self, holder: ActorHandle) -> tuple[str, str]:
         try:
-            return ray.get(holder.describe.remote(self._timing))
+            answer: ray.ObjectRef = holder.describe.remote(self._timing)
+            return ray.get(answer)
         except ray.exceptions.RayTaskError as error:
             raise cause_of(error) from None
 
