@@ -6,9 +6,24 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from sweeps.execution.forecast import Forecast
+from sweeps.execution.forecast import STAGE_SECONDS, Forecast
+from sweeps.stages.base import Place
 
 EPOCHS, WORKERS, START_SECONDS = 10, 2, 20
+
+
+def stage(key, kind, seconds, subject="", place=Place.TRIAL):
+    return SimpleNamespace(key=key, KIND=kind, PLACE=place, subject=subject, seconds=seconds)
+
+
+def test_slow_training_does_not_slow_the_guess_for_timings_and_brief_stages():
+    timings = [stage(f"t{n}", "time", 0.3, place=Place.ALONE) for n in range(40)]
+    brief = [stage(f"p{n}", "prune", 0.0) for n in range(80)]
+    forecast = Forecast()
+    forecast.expect([stage("slow", "train", 2), *timings, *brief])
+    for share in (0, 0.5, 1):
+        forecast.advance("slow", share, 20 * share, 1)
+    assert forecast.seconds_left() == pytest.approx(40 * 0.3 + 80 * STAGE_SECONDS)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -20,14 +35,14 @@ def test_after_a_tenth_of_a_sweep_it_is_within_a_factor_of_two(seed):
         guess, bias = random.uniform(30, 300), machine * 1.4 ** random.uniform(-1, 1)
         for repeat in range(3):
             key = f"{model} {repeat}"
-            stages.append(SimpleNamespace(key=key, KIND="train", subject=model, seconds=guess))
+            stages.append(stage(key, "train", guess, subject=model))
             true[key] = guess * bias
     free, events = [START_SECONDS] * WORKERS, []
-    for stage in sorted(stages, key=lambda stage: -stage.seconds):
+    for key in (each.key for each in sorted(stages, key=lambda each: -each.seconds)):
         began = heapq.heappop(free)
-        heapq.heappush(free, began + true[stage.key])
+        heapq.heappush(free, began + true[key])
         shares = np.linspace(0, 1, EPOCHS + 1)
-        events += [(began + share * true[stage.key], share, stage.key) for share in shares]
+        events += [(began + share * true[key], share, key) for share in shares]
 
     forecast, end, checked = Forecast(), max(free), 0
     forecast.expect(stages)
