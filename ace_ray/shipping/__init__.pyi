@@ -4,7 +4,7 @@ from .exporting import export_int8 as export_int8
 from .predicting import Prediction as Prediction
 from .predicting import Unreadable as Unreadable
 from .predicting import predict as predict
-from .proof import Evidence as Evidence
+from .proof import Specimens as Specimens
 from .saving import card_of as card_of
 from .saving import from_bytes as from_bytes
 from .saving import load as load

@@ -20,7 +20,7 @@ from ace_ray.shipping.programs import (
     converting,
     to_program,
 )
-from ace_ray.shipping.proof import Evidence, prove
+from ace_ray.shipping.proof import Specimens, prove
 from ace_ray.shipping.saving import from_bytes, to_bytes
 from ace_ray.shipping.sessions import Session
 from ace_ray.unwrapping import plain_copy
@@ -30,11 +30,11 @@ _INT8_SPARE = 0.25
 
 
 def export(
-    model: nn.Module, card: Card, path: str | Path, evidence: Evidence | None = None
+    model: nn.Module, card: Card, path: str | Path, specimens: Specimens | None = None
 ) -> float:
     """Writes ONNX (.onnx), a torch program (.pt2) or weights (.safetensors), with the card inside.
 
-    Nothing is written unless the file gives the model's logits, and the answers in `evidence`.
+    Nothing is written unless the file gives the model's logits, and the answers in `specimens`.
     Returns the largest difference between its logits and the model's.
     """
     path = Path(path)
@@ -55,13 +55,13 @@ def export(
                     f"its logits differ from the model's by {difference:.3g}. "
                     "The model may be random, or keep state, in eval mode."
                 )
-            if evidence:
-                prove(lambda x: torch.as_tensor(run(torch.from_numpy(x))).numpy(), card, evidence)
+            if specimens:
+                prove(lambda x: torch.as_tensor(run(torch.from_numpy(x))).numpy(), card, specimens)
     return difference
 
 
 def export_int8(
-    file: bytes, card: Card, path: str | Path, evidence: Evidence | None = None
+    file: bytes, card: Card, path: str | Path, specimens: Specimens | None = None
 ) -> None:
     """Writes an ONNX file from `int8.quantize` as it is, with the card after it."""
     path = Path(path)
@@ -73,8 +73,8 @@ def export_int8(
     with files.drafting(path) as draft, _refusing(path):
         draft.write_bytes(file := _with_card(file, card))
         session = Session(file)
-        if evidence:
-            prove(session.logits, card, evidence, _INT8_SPARE)
+        if specimens:
+            prove(session.logits, card, specimens, _INT8_SPARE)
 
 
 @contextmanager

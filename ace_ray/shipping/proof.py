@@ -15,7 +15,7 @@ _BATCH_SIZE = 8
 
 
 @dataclass(frozen=True, kw_only=True)
-class Evidence:
+class Specimens:
     """Some images, and what a model answered on them when it was scored."""
 
     pixels: np.ndarray  # uint8, as `Card.prepare` takes them
@@ -24,19 +24,19 @@ class Evidence:
 
 
 def prove(
-    run: Callable[[np.ndarray], np.ndarray], card: Card, evidence: Evidence, spare: float = 0
+    run: Callable[[np.ndarray], np.ndarray], card: Card, specimens: Specimens, spare: float = 0
 ) -> None:
     """Raises unless all images but a `spare` share get their classes in the measured order."""
-    starts = range(0, len(evidence.pixels), _BATCH_SIZE)
-    batches = (card.prepare(evidence.pixels[start : start + _BATCH_SIZE]) for start in starts)
+    starts = range(0, len(specimens.pixels), _BATCH_SIZE)
+    batches = (card.prepare(specimens.pixels[start : start + _BATCH_SIZE]) for start in starts)
     logits = np.concatenate([run(images) for images in batches])
-    ranked = np.take_along_axis(logits, evidence.top, axis=1)
+    ranked = np.take_along_axis(logits, specimens.top, axis=1)
     best = -np.sort(-logits, axis=1)[:, : ranked.shape[1]]
     slack = _NEAR_TIE * np.maximum(np.ptp(logits, axis=1), 1)
     same = np.abs(ranked - best).max(1) <= slack
-    if evidence.confidence is not None:
+    if specimens.confidence is not None:
         confidence = 1 / np.exp(logits - best[:, :1]).sum(1)
-        same &= np.abs(confidence - evidence.confidence) <= _CONFIDENCE_GAP
+        same &= np.abs(confidence - specimens.confidence) <= _CONFIDENCE_GAP
     if (wrong := int((~same).sum())) > spare * len(same):
         raise InputError(
             f"on {wrong} of {len(same)} stored images it does not give the predictions that were "

@@ -14,7 +14,7 @@ from analysis.stats.groups import Floats, estimate
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pool:
+class PooledHits:
     """Every candidate on the same images, each image once however many repeats scored it."""
 
     rows: NDArray[np.int64]  # (images,)
@@ -28,7 +28,7 @@ class Pool:
         return self.right / self.tested
 
 
-def pool(repeats: list[list[Predictions]], data: DataRecord, k: int = 1) -> Pool:
+def pool(repeats: list[list[Predictions]], data: DataRecord, k: int = 1) -> PooledHits:
     """repeats: for each, the predictions of every candidate."""
     firsts = [each[0] for each in repeats]
     rows, first, tested = np.unique(
@@ -38,7 +38,9 @@ def pool(repeats: list[list[Predictions]], data: DataRecord, k: int = 1) -> Pool
     for each in repeats:
         right[:, np.searchsorted(rows, each[0].rows)] += np.stack([hits(p, k) for p in each])
     labels = np.concatenate([each.labels for each in firsts]).astype(np.int64)[first]
-    return Pool(rows=rows, labels=labels, groups=groups_of(rows, data), right=right, tested=tested)
+    return PooledHits(
+        rows=rows, labels=labels, groups=groups_of(rows, data), right=right, tested=tested
+    )
 
 
 def groups_of(rows: NDArray[np.int64], data: DataRecord) -> NDArray[np.int64] | None:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from analysis import stats
 from analysis.decision.candidates import Field
 from analysis.decision.costs import Costs, price
-from analysis.decision.evidence import Evidence, Pool, by_repeat, groups_of, pool
+from analysis.decision.evidence import Evidence, PooledHits, by_repeat, groups_of, pool
 from analysis.decision.recommend import Recommendation, dropped_rivals, pareto_front, recommend
 from analysis.measures import TOP, hits
 from analysis.records import Goal, Sweep
@@ -199,8 +199,8 @@ class Findings:
         return gap
 
     @cached_property
-    def tested(self) -> Pool:
+    def tested(self) -> PooledHits:
         return self._pooled(1)
 
-    def _pooled(self, k: int) -> Pool:
+    def _pooled(self, k: int) -> PooledHits:
         return pool(by_repeat(self.candidates, "test"), self.sweep.data, k)

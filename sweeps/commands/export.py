@@ -28,7 +28,7 @@ def export(
     chosen, outcome, sweep = choose_run(place.tracker(name), run)
 
     from ace_ray import shipping
-    from sweeps.stages.evidence import evidence_for
+    from sweeps.stages.specimens import specimens_for
     from sweeps.stages.stored import StoreAddress, StoredModel, has
     from sweeps.store.store import Store
 
@@ -39,15 +39,15 @@ def export(
     model = StoredModel(address, chosen.key, found_in)
     card = model.card(sweep.data.classes)
     assert isinstance(card.resize, int)
-    evidence = evidence_for(model, outcome.test, sweep.data.uri, found_in, card.resize)
+    specimens = specimens_for(model, outcome.test, sweep.data.uri, found_in, card.resize)
     if model.int8:
-        shipping.export_int8(model.file(), card, out, evidence)
+        shipping.export_int8(model.file(), card, out, specimens)
         checks = ["It is the file that was scored and timed."]
     else:
-        difference = shipping.export(model.module(), card, out, evidence)
+        difference = shipping.export(model.module(), card, out, specimens)
         checks = [f"Its logits are within {difference:.1e} of torch's."]
-    if evidence:
-        images = count(len(evidence.pixels), "stored test image")
+    if specimens:
+        images = count(len(specimens.pixels), "stored test image")
         checks.append(f"On {images} it gives the predictions that were measured.")
     else:
         checks.append("No images were kept to prove it on: check it with ace-ray evaluate.")

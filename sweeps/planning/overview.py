@@ -10,6 +10,7 @@ from sweeps.errors import SweepError
 from sweeps.planning.state import SweepState
 
 SECONDS_TO_START, SECONDS_A_STAGE = 15, 0.3
+OLD_CORE = 4  # times as slow as the recent one by which stages guess their seconds
 
 
 def understood(state: SweepState) -> list[str]:
@@ -24,11 +25,12 @@ def ahead(state: SweepState) -> list[str]:
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )
     seconds = sum(stage.seconds + SECONDS_A_STAGE for stage in stages) + state.plan.unplanned
-    minutes = (SECONDS_TO_START + seconds / cores) / 60
-    time = f"{minutes / 60:.1f} hours" if minutes > 90 else f"{max(minutes, 1):.0f} min"
+    minutes = max((SECONDS_TO_START + seconds / cores) / 60, 1)
+    unit, least = ("hours", minutes / 60) if minutes > 90 else ("min", minutes)
+    time = f"{least:.0f} to {OLD_CORE * least:.0f} {unit}"
     return [
         *lines,
-        f"Time: roughly {time} on {cores} CPU core{'s' * (cores > 1)}. "
+        f"Time: {time} on {cores} CPU core{'s' * (cores > 1)}, from recent to old. "
         f"Disk space: about {decimal(disk_bytes(state))} more.",
     ]
 

@@ -13,7 +13,7 @@ from sweeps.errors import SweepError
 from sweeps.store.outages import Outages, once_visible
 
 
-class Files:
+class Location:
     """Paths are from the location's root."""
 
     def __init__(self, location: str, handed_over: bool = False) -> None:

@@ -21,7 +21,7 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from sweeps.errors import SweepError
-from sweeps.store.files import Files
+from sweeps.store.files import Location
 from sweeps.store.keys import Keyed, digest
 
 FORMAT = 2
@@ -65,7 +65,7 @@ class Manifest(BaseModel, frozen=True):
         )
 
 
-class Store(Files):
+class Store(Location):
     def __init__(self, location: str, handed_over: bool = False) -> None:
         super().__init__(location, handed_over)
         self._found: dict[str, Manifest] = {}

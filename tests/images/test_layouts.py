@@ -159,6 +159,12 @@ def test_what_is_set_aside_is_said(write, survey):
     assert notes == ["Set aside the test split, which has no labels: 1 image (test/unknown/1.jpg)."]
 
 
+def test_many_patient_folders_are_groups_unless_a_layout_says_otherwise(write, survey):
+    root = write(pictures("ill/P{0,1,2,3,4}/", "well/P{5,6,7,8,9}/"))
+    assert survey(root).entries["group"].value_counts().to_dict() == {f"P{n}": 3 for n in range(10)}
+    assert set(survey(root, layout="class").entries["group"]) == {""}
+
+
 def test_patient_folders_can_be_groups(write, survey):
     root = write(pictures("ill/P{1,2,3}/", "well/P{4,5,6}/"))
     assert "set data.layout=class/group" in survey(root).notes[0]

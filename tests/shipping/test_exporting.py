@@ -13,7 +13,7 @@ import ace_ray
 import models
 from ace_ray.errors import InputError
 from ace_ray.running import logits_in
-from ace_ray.shipping import Card, Evidence, card_of, conversion, export
+from ace_ray.shipping import Card, Specimens, card_of, conversion, export
 from ace_ray.shipping.sessions import Session
 from models import names
 
@@ -171,7 +171,7 @@ def test_a_file_must_give_the_predictions_that_were_measured(tmp_path, suffix):
     pixels = np.broadcast_to(colours[:, None, None], (3, 4, 4, 3))
 
     def attempt(top, confidence=None):
-        export(net, plain, path, Evidence(pixels=pixels, top=np.array(top), confidence=confidence))
+        export(net, plain, path, Specimens(pixels=pixels, top=np.array(top), confidence=confidence))
 
     for top, confidence in [
         ([[1, 0], [1, 2], [0, 1]], None),

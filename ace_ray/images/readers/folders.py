@@ -21,6 +21,8 @@ from ace_ray.images.readers.names import (
     CONTAINER,
     EXTRA,
     UNLABELLED,
+    are_batches,
+    are_serial,
     are_views,
     is_a,
     split_in,
@@ -29,6 +31,8 @@ from ace_ray.images.readers.tree import Branch, Folder
 from ace_ray.images.readers.unlabelled import false_labels
 from ace_ray.images.spelling import bare
 from ace_ray.wording import count, some
+
+FEWEST_GROUPS = 5  # in a class: with fewer, whole ones would leave too little to train on
 
 
 class NoClassFolders(Undecided):
@@ -82,7 +86,11 @@ class ImageFolders:
         labelled = [sample for sample in samples if sample.label]
         if top:
             notes.append(f"Classes were read from {'/'.join(top)}/.")
-        notes += self._nesting(labelled, reading)
+        if grouped := self._grouped(labelled, reading):
+            labelled, names = grouped, some(sorted({sample.group for sample in grouped}), 3)
+            notes.append(f"Each subfolder such as {names} stays in one split.")
+        else:
+            notes += self._nesting(labelled, reading)
         notes += ignored(self._empty_folders(used), "folder", "without images")
         bare_splits = {sample.split for sample in samples} - {s.split for s in labelled} - {""}
         for split in sorted(bare_splits):
@@ -141,6 +149,22 @@ class ImageFolders:
         if len(labels) > 1:
             choices += ["split/class" if any(s.split for s in samples) else "class"]
         raise NoClassFolders(" ".join(problem), choices)
+
+    def _grouped(self, samples: list[Sample], reading: Reading) -> list[Sample]:
+        """Each in the group of its subfolder, if those are patients, videos or the like."""
+        if reading.layout or reading.group or any(s.split or s.group for s in samples):
+            return []
+        grouped, groups = [], defaultdict(set)
+        for sample in samples:
+            match _folder(sample.file)[len(self._top) :]:
+                case label, group, *_ if label == sample.label:
+                    grouped.append(sample._replace(group=group))
+                    groups[label].add(group)
+                case _:
+                    return []
+        names = set().union(*groups.values())
+        enough = min(map(len, groups.values()), default=0) >= FEWEST_GROUPS
+        return grouped if enough and (are_batches(names) or are_serial(names)) else []
 
     def _nesting(self, samples: list[Sample], reading: Reading) -> list[str]:
         """Says how folders within folders were taken, and how to keep a patient's together."""

@@ -30,7 +30,7 @@ FURTHER_BACKBONES = {
     "timm/mobilenetv2_100.ra_in1k": Backbone(int8_gain=2, prunes=True),
     "timm/resnet50.a1_in1k": Backbone(int8_gain=3, prunes=True),
 }
-FIBERNET, FIBERNET_SIZE = "fibernet", 64  # it has no pretrained weights to gain from more pixels
+FIBERNET, FIBERNET_SIZE = "fibernet", 32  # from scratch, it wins only where few pixels will do
 SIZES, FURTHER_SIZES = (32, 48, 64, 96, 128, 160, 224), (192, 288)
 MOST_ENLARGED = 4  # pretrained networks gain from enlarging tiny images, up to about this factor
 SAMPLED = 24  # images that tell the set's own size
@@ -97,8 +97,9 @@ class Space:
     @cached_property
     def models(self) -> list[ModelSettings]:
         entries = [ModelSettings(name=name, size=self.sizes) for name in self.backbones]
-        if fitting := [size for size in self.sizes if size >= 27]:
-            size = min(fitting, key=lambda size: abs(size - FIBERNET_SIZE))
+        data = self.spec.data
+        offered = self.sizes if data.size or data.resize else [FIBERNET_SIZE]
+        if size := min((size for size in offered if size >= 27), default=None):
             entries.append(ModelSettings(name=FIBERNET, size=[size], schedule=["cheapest"]))
         return entries
 

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ace_ray.shards import Ids, lay_out, to_array
-from ace_ray.shipping.proof import Evidence
+from ace_ray.shipping.proof import Specimens
 from analysis.records import Predictions
 from sweeps.stages.evaluate import varied
 from sweeps.stages.shards import TableFacts, shard_file
@@ -13,9 +13,9 @@ from sweeps.stages.stored import StoreAddress, StoredModel, StoredStage
 from sweeps.store.store import Store
 
 
-def evidence_for(
+def specimens_for(
     model: StoredModel, reported: Predictions, shards_uri: str, store: Store, side: int
-) -> Evidence | None:
+) -> Specimens | None:
     """From the images that its evaluation kept. One that kept none falls back on the shards."""
     if sample := model.sample(reported):
         chosen, pixels = np.searchsorted(reported.rows, sample["rows"]), sample["pixels"]
@@ -26,7 +26,7 @@ def evidence_for(
             return None
         pixels = found
     confidence = None if reported.confidence is None else reported.confidence[chosen]
-    return Evidence(pixels=pixels, top=reported.top[chosen], confidence=confidence)
+    return Specimens(pixels=pixels, top=reported.top[chosen], confidence=confidence)
 
 
 def _from_shards(shards: StoredStage, test: Ids, chosen: Ids, side: int) -> np.ndarray | None:
