@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 LEAST_MARGIN = 0.01
+WORTH_HAVING = 0.035  # how far behind the best the cheapest choice may look, if the margin is less
 # How far one training's accuracy strays from its method's, on unlimited images.
 SEED_NOISE = 0.003
 DISAGREEMENT = 0.08  # the share of images that only one of two good models gets right

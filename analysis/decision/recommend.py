@@ -10,11 +10,11 @@ from analysis import stats
 from analysis.decision.candidates import Field
 from analysis.decision.evidence import Evidence
 from analysis.records import Sweep
+from analysis.resolution import WORTH_HAVING
 from analysis.stats.choosing import Flags
 from analysis.stats.groups import Floats
 
-WORTH_HAVING = 0.03  # how far behind the best the cheapest choice may look, if the margin is less
-WORTH_SAVING = 1.2  # and how many times cheaper than the recommended it must be
+WORTH_SAVING = 1.2  # how many times cheaper than the recommended the cheapest choice must be
 
 
 @dataclass(frozen=True, kw_only=True)

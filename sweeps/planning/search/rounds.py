@@ -10,7 +10,7 @@ from statistics import median
 
 from analysis.decision.names import plain_names
 from analysis.records import SearchRecord, SearchStep
-from analysis.resolution import FOLDS
+from analysis.resolution import FOLDS, WORTH_HAVING
 from sweeps.planning.judging import Judging, score_of
 from sweeps.planning.rows import Ended, Plan, ResultRow
 from sweeps.planning.search import picking
@@ -26,7 +26,6 @@ SCREEN, TUNE, TEACH, PRUNE, INT8, FINALS = ROUNDS = (
     *("Screening", "Fine-tuning", "Teaching", "Pruning", "Int8", "Finals"),
 )
 HOPELESS = {SCREEN: 0.12, TUNE: 0.08, TEACH: 0.06}  # behind the best, with what later rounds gain
-WORTH_HAVING = 0.04  # the most that the fastest finalist may be behind
 MOST_LOST_TO_FLIPS = 0.06
 SHRINKAGE = 1.5  # of a cost, that pruning may yet bring
 
@@ -67,10 +66,9 @@ class SearchPlanner:
         # It is a finalist whatever comes, and its trainings fill the gaps between rounds.
         self.plan.settled += [s for row in self._rows(teacher) for s in (row.evaluate, *row.folds)]
 
-        cheaper = [d for d in self._promising(TUNE) if self._cost(d) < self._cost(teacher)]
-        pupils = [replace(d, teacher=teacher) for d in self._spread(cheaper, allowance.pupils)]
-        yield TEACH, self._enter(TEACH, pupils)
-        self._take(pupils)
+        second = self._second_round(teacher)
+        yield TEACH, self._enter(TEACH if allowance.pupils else TUNE, second)
+        self._take(second)
 
         known = space.backbones
         fit = [d for d in self._promising(TEACH) if d.name in known and known[d.name].prunes]
@@ -128,6 +126,16 @@ class SearchPlanner:
         cheaper = [d for d in picking.front(hopes, HOPELESS[SCREEN]) if d not in top]
         spread = picking.spread(cheaper, hopes, allowance.contenders)
         return [*top, *spread, *self._from_scratch]
+
+    def _second_round(self, teacher: Design) -> list[Design]:
+        """Its own network on fewer pixels is the likeliest to keep up with the most accurate."""
+        smaller = (d for d in self._screened if d.name == teacher.name and d.size < teacher.size)
+        nearest = sorted(smaller, key=lambda design: design.size)[-1:]
+        if not (pupils := self.workshop.space.allowance.pupils):
+            return nearest
+        cheaper = [d for d in self._promising(TUNE) if self._cost(d) < self._cost(teacher)]
+        others = self._spread([d for d in cheaper if d not in nearest], pupils - len(nearest))
+        return [replace(design, teacher=teacher) for design in nearest + others]
 
     def _promising(self, after: str) -> list[Design]:
         return picking.front(self._hopes(self._tried), HOPELESS[after], self.judging.margin / 2)

@@ -109,7 +109,7 @@ class Space:
         epochs = np.clip(round(IMAGES_SEEN / count), 3, 20)
         chosen = {
             "epochs": round(epochs * length),
-            "batch_size": 64 if count >= 2000 else 32 if count >= 400 else 16,
+            "batch_size": 32 if count >= 400 else 16,  # 64 doubles the memory and gains nothing
             "optimizer": "adamw",
             "lr": self.backbones[name].lr if name in self.backbones else 2e-3,
             "weight_decay": 0.01,
