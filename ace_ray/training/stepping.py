@@ -10,7 +10,7 @@ from torch.nn import functional
 from ace_ray.training.evaluating import laid_out
 from ace_ray.training.fast.cuda_graphs import Replayer
 from ace_ray.training.fast.products import quick_products
-from ace_ray.training.fast.speedups import Fast
+from ace_ray.training.fast.speedups import Fast, suits_quick_products
 from ace_ray.training.fast.wide_layers import stepped_directly
 from ace_ray.training.feeds import TrainingBatch
 from ace_ray.training.state import State
@@ -31,7 +31,8 @@ def stepper(
     model, optimizer, recipe = state.model, state.optimizer, state.optimizer.recipe
     # In the weights' own type: multiplying by booleans is three times slower.
     masks = {w: (w != 0).to(w.dtype) for w in model.parameters() if sparse and w.ndim > 1}
-    products = nullcontext if recipe.precision == "float32" else quick_products
+    quick = recipe.precision != "float32" and suits_quick_products()
+    products = quick_products if quick else nullcontext
 
     def loss_on(inputs: Tensor, labels: Tensor, taught: Tensor | None = None) -> Tensor:
         temperature = STORED_TEMPERATURE

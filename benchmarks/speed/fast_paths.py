@@ -59,7 +59,7 @@ def step_ms(model: nn.Module, size: int, recipe: Recipe, augment: Any) -> float:
 
 
 def case(name: str) -> Callable[[], float]:
-    """Our own models at 32 px, timm's at 96, or VGG-16's dense layers."""
+    """Our own models at 32 px or @200, timm's at 96, or VGG-16's dense layers."""
     recipe = Recipe(epochs=1, lr=1e-4)
     if name == "vgg16-head":  # on 3 x 91 x 91 inputs, about as many as its convolutions give
         layers = nn.Linear(3 * 91 * 91, 4096), nn.ReLU(), nn.Linear(4096, 4096), nn.ReLU()
@@ -68,6 +68,9 @@ def case(name: str) -> Callable[[], float]:
     if name.startswith("timm/"):
         model = timm.create_model(name.removeprefix("timm/"), num_classes=10)
         return partial(step_ms, model, 96, replace(recipe, batch_size=32), "flip-zoom")
+    if name.endswith("@200"):
+        model = models.build(name.removesuffix("@200"), 10, 200)
+        return partial(step_ms, model, 200, replace(recipe, batch_size=16), "flip-crop")
     return partial(step_ms, models.build(name, 10, 32), 32, recipe, "flip-crop")
 
 
@@ -103,7 +106,7 @@ PATHS = {  # how to switch each off, and the cases that it is for
     "two-by-two": (_off(small_maps, "_unrolled", _nothing), ["resnet18", "mobilenet_v3_small"]),
     "relu-layout": (
         _off(speedups, "_align_gradient", lambda *_: None),
-        ["fibernet", "shufflenet_v2_x1_0", "squeezenet1_0"],
+        ["fibernet", "shufflenet_v2_x1_0@200"],
     ),
     "depthwise": (_off(speedups, "_suits_depthwise", _never), [*MOBILE, "mobilenet_v2"]),
     "wide-layers": (_off(wide_layers, "_suits", _never), ["vgg16-head"]),

@@ -1,6 +1,7 @@
 """Nodes that come and go, with logical GPUs, on a real Ray. The stages are stand-ins."""
 
 import os
+import signal
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -69,7 +70,7 @@ def cluster(tmp_path_factory):
     (home := tmp_path_factory.mktemp("home")).joinpath("ray_bootstrap_config.yaml").write_text("{}")
     ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])
     with environment.private_head(home):
-        cluster = Cluster()
+        cluster = Cluster(shutdown_at_exit=False)  # or only the main thread could add a node
         cluster.add_node(num_cpus=0, num_gpus=0, include_dashboard=False, **SMALL)
         ray.init(cluster.address)
         try:
@@ -77,6 +78,16 @@ def cluster(tmp_path_factory):
         finally:
             ray.shutdown()
             cluster.shutdown()
+
+
+@pytest.fixture(autouse=True)
+def deadline():
+    """A trial waits for ever for a node that never comes."""
+    before = signal.signal(signal.SIGALRM, lambda *_: pytest.fail("it took over ten minutes"))
+    signal.alarm(600)
+    yield
+    signal.alarm(0)
+    signal.signal(signal.SIGALRM, before)
 
 
 @pytest.fixture

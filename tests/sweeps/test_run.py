@@ -41,7 +41,7 @@ def raises(num_classes):
 
 def untimed(num_classes):
     def refuse(_, inputs):
-        assert len(inputs[0]) > 1, "no lone images"
+        assert len(inputs[0]) < 64, "too many at once"  # as only its timing gives it
 
     model = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, num_classes))
     model.register_forward_pre_hook(refuse)
@@ -166,7 +166,7 @@ def test_a_model_that_cannot_be_timed_keeps_its_accuracy(swept):
     edits = ["name=untimed", "repeats=1", "train.lr=0.1", "prune=", "timing.runtime=torch"]
     output = swept.run("run", "sweep.yaml", *edits, "models=runs/failing.py:untimed", status=1)
     (row,) = swept.results("untimed").itertuples()
-    assert "no lone images" in output and row.top1 > 0.7 and math.isnan(row.latency_ms)
+    assert "too many at once" in output and row.top1 > 0.7 and math.isnan(row.latency_ms)
 
 
 def test_ctrl_c_stops_cleanly_and_keeps_finished_work(project):

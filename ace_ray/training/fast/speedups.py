@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn
 
+from ace_ray.hardware import processor
 from ace_ray.recipe import Precision
 from ace_ray.training.evaluating import laid_out
 from ace_ray.training.fast.depthwise import QuickDepthwise, is_depthwise
@@ -130,6 +131,11 @@ def _dtype(
     quick = [conv.groups == 1 or (depthwise and is_depthwise(conv)) for conv in _convs(model)]
     pays = _cpu_has_bfloat16() and bool(quick) and all(quick)
     return torch.bfloat16 if pays or precision == "mixed" else torch.float32
+
+
+def suits_quick_products() -> bool:
+    """On Intel's processors without bfloat16, MKL's own products are the quicker."""
+    return _cpu_has_bfloat16() or "Intel" not in processor()
 
 
 def _cpu_has_bfloat16() -> bool:
