@@ -146,6 +146,7 @@ def test_a_new_ratio_trains_nothing_and_a_failure_stops_nothing_else(swept):
     assert list(swept.statuses().values()).count("FAILED") == 8
 
 
+@pytest.mark.slow
 def test_budgets_are_kept_and_distilling_changes_the_fine_tuning(swept):
     tuning = "finetune: {epochs: 2, distill: [false, true]}"
     prune = f"prune={{budgets: [{{macs: 60%}}, {{params: 30%}}], {tuning}}}"
@@ -161,6 +162,7 @@ def test_budgets_are_kept_and_distilling_changes_the_fine_tuning(swept):
         assert len(set(swept.query(losses))) == 4
 
 
+@pytest.mark.slow
 def test_a_model_that_cannot_be_timed_keeps_its_accuracy(swept):
     swept.write("runs/failing.py", FAILING)
     edits = ["name=untimed", "repeats=1", "train.lr=0.1", "prune=", "timing.runtime=torch"]
@@ -169,6 +171,7 @@ def test_a_model_that_cannot_be_timed_keeps_its_accuracy(swept):
     assert "too many at once" in output and row.top1 > 0.7 and math.isnan(row.latency_ms)
 
 
+@pytest.mark.slow
 def test_ctrl_c_stops_cleanly_and_keeps_finished_work(project):
     project.with_photos().write(
         "sweep.yaml",
@@ -202,6 +205,7 @@ def test_a_mistake_is_refused_before_ray_starts(project, arguments, message):
     assert not any("Ray" in log.read_text() for log in project.folder.rglob("ray.log"))
 
 
+@pytest.mark.slow
 def test_a_broken_image_stops_the_run_before_training_unless_it_may_be_skipped(project):
     project.with_photos().write("photos/red/cut.jpg", "not a picture")
     project.write("sweep.yaml", "data: {source: photos, size: 8}\nmodels: net.py:build\nrepeats: 1")
