@@ -41,23 +41,32 @@ class Stopwatch:
     on_this_thread: bool  # whether the calling thread does all the work, and never sleeps
     patience: Patience
 
-    def time(self, call: Callable[[], object], *, at_least: int) -> Durations:
-        """Warms up, then times again while the machine is busy and patience lasts."""
+    def time(self, call: Callable[[], object], *, at_least: int, span: float = 0) -> Durations:
+        """Warms up, and keeps the quickest attempt of `span` seconds, or of more if all are busy.
+
+        A virtual machine's neighbours can halve its speed for a second, and leave no sign.
+        """
+        end = perf_counter() + span
         first = self._attempt(call, at_least=1, seconds=0)
         if at_least == 1 and first.wall[0] > _LONG_CALL_SECONDS:
             best = first
         else:
             self._attempt(call, at_least=0, seconds=_WARM_UP_SECONDS - first.wall[0])
             best = self._attempt(call, at_least=at_least, seconds=_TIMED_SECONDS)
+        while perf_counter() < end:
+            best = self._better(best, call, at_least)
         pause = 0.0
         while best.busy and self.patience.seconds > pause + best.wall.sum():
             start = perf_counter()
             sleep(pause)
-            again = self._attempt(call, at_least=at_least, seconds=_TIMED_SECONDS)
-            best = min(best, again, key=lambda each: (each.busy, np.median(each.wall)))
+            best = self._better(best, call, at_least)
             self.patience.seconds -= perf_counter() - start
             pause = _PAUSE_SECONDS
         return best
+
+    def _better(self, best: Durations, call: Callable[[], object], at_least: int) -> Durations:
+        again = self._attempt(call, at_least=at_least, seconds=_TIMED_SECONDS)
+        return min(best, again, key=lambda each: (each.busy, np.median(each.wall)))
 
     def _attempt(self, call: Callable[[], object], *, at_least: int, seconds: float) -> Durations:
         wall: list[float] = []

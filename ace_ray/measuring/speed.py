@@ -41,7 +41,8 @@ _Timer = Callable[[int, int], tuple[np.ndarray, bool]]
 def measure_speed(model: nn.Module | bytes, image_size: int | Shape, **settings: Any) -> Speed:
     """Times a copy of a module, or an ONNX file. `image_size` may be (channels, height, width).
 
-    The `settings` are `device`, `threads`, `runtime` ("onnxruntime" or "torch") and `patience`.
+    The `settings` are `device`, `threads`, `runtime` ("onnxruntime" or "torch"), `patience`, and
+    `span`, the seconds over which the latency is sought.
     """
     with _timer(model, image_size, **settings) as time:
         singles, busy = time(1, _SINGLES)
@@ -73,6 +74,7 @@ def _timer(
     threads: int = 1,
     runtime: str = "onnxruntime",
     patience: Patience | None = None,
+    span: float = 0,
 ) -> Iterator[_Timer]:
     if runtime not in ("torch", "onnxruntime"):
         raise InputError(f"the timing runtime must be torch or onnxruntime, not {runtime!r}")
@@ -84,7 +86,8 @@ def _timer(
     watch = Stopwatch(threads=threads, on_this_thread=alone, patience=patience or Patience())
 
     def time(count: int, at_least: int) -> tuple[np.ndarray, bool]:
-        found = watch.time(prepare(random_images(count, shape)), at_least=at_least)
+        call = prepare(random_images(count, shape))
+        found = watch.time(call, at_least=at_least, span=span if count == 1 else 0)
         # The time on a core leaves out the waits that a busy machine adds. A module may also
         # wait by itself, which is part of its latency.
         waited = found.busy and alone and runtime == "onnxruntime"

@@ -25,7 +25,7 @@ class _Boxes(NamedTuple):
 
 BOXES = {
     "resized-crop": _Boxes(0.08, 4 / 3, flips=True),
-    "flip-zoom": _Boxes(0.35, 4 / 3, flips=True),
+    "flip-zoom": _Boxes(0.65, 4 / 3, flips=True),
     "zoom": _Boxes(0.7, 8 / 7, flips=False),
 }
 

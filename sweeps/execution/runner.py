@@ -105,6 +105,8 @@ class Runner:
                 for stage in stages:
                     self.started(stage)
                     self.ended(stage, self._perform(stage, stages))
+                if stages[0].PLACE is Place.ALONE and state.plan.awaited:
+                    self._side.close()  # it would hold a gigabyte through the next round
             self._replan()
             if not described and state.data.decoded:
                 described = True

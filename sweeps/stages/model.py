@@ -103,6 +103,11 @@ class ModelStage(Stage[ModelFacts]):
         """The images that trained or chose it. Empty for a model from version 0.1.0."""
         return Seen.from_text(json.loads(store.read(self, NET_FILE))["card"].get("seen", ""))
 
+    def training_seconds(self, store: Store) -> float:
+        """The longest that it, or a model that it comes from, took to make."""
+        earlier = (each.training_seconds(store) for each in _sources(self))
+        return max([self.result(store).seconds, *earlier])
+
     def keep(
         self, model: "nn.Module", history: "History", side: int, context: Context, attempt: Attempt
     ) -> ModelFacts:

@@ -15,6 +15,8 @@ from sweeps.store.keys import digest, unkeyed
 from sweeps.store.store import Attempt, Store
 
 FOR_SEARCH = -1  # the `repeat` of a timing that guides a search, and is never reported
+SPAN_SHARE, LONGEST_SPAN = 0.03, 2.0  # of a model's training, and in seconds, spent on its latency
+UNTRAINED_SPAN = 0.3
 
 
 class TimeFacts(BaseModel):
@@ -78,12 +80,16 @@ class TimeStage(Stage[TimeFacts]):
         cache, context = context.cache, replace(context, wants_gpu=False)
         timed = self.model.load(context) if self.runtime == "torch" else self._converted(context)
         cache.patience = cache.patience or measuring.Patience()
+        if isinstance(self.model, Start):
+            size, span = self.model.net.size, UNTRAINED_SPAN
+        else:
+            size = self.model.origin.net.size
+            span = min(SPAN_SHARE * self.model.training_seconds(context.store), LONGEST_SPAN)
         settings = {"device": self.device, "threads": self.threads, "runtime": self.runtime}
-        size = (self.model if isinstance(self.model, Start) else self.model.origin).net.size
+        settings |= {"patience": cache.patience, "span": span}
         if self.repeat == FOR_SEARCH:
-            latency = measuring.measure_latency(timed, size, patience=cache.patience, **settings)
-            return TimeFacts(latency_ms=latency)
-        speed = measuring.measure_speed(timed, size, patience=cache.patience, **settings)
+            return TimeFacts(latency_ms=measuring.measure_latency(timed, size, **settings))
+        speed = measuring.measure_speed(timed, size, **settings)
         return TimeFacts(**asdict(speed))
 
     def _converted(self, context: Context) -> bytes:

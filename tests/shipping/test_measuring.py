@@ -99,6 +99,13 @@ def test_a_timing_is_taken_again_when_the_load_has_passed(monkeypatch):
     assert (measured.latency_ms, measured.busy) == (pytest.approx(1), False)
 
 
+@pytest.mark.parametrize(("span", "latency"), [(0, 2), (2, 1)])
+def test_a_long_span_outlasts_a_slow_spell_that_leaves_no_sign(monkeypatch, span, latency):
+    machine = Machine(monkeypatch)
+    measured = machine.time(lambda n: 0.001 if 1 < machine.wall < 1.2 else 0.002, span=span)
+    assert (measured.latency_ms, measured.busy) == (pytest.approx(latency), False)
+
+
 @pytest.mark.parametrize(
     ("load", "busy"),
     [

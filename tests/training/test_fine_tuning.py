@@ -94,7 +94,7 @@ def views_of_a_ruler(augment, side, size, draws):
 
 @pytest.mark.parametrize(
     ("augment", "least", "flipped"),
-    [("resized-crop", 0.08, 0.5), ("flip-zoom", 0.35, 0.5), ("zoom", 0.7, 0)],
+    [("resized-crop", 0.08, 0.5), ("flip-zoom", 0.65, 0.5), ("zoom", 0.7, 0)],
 )
 def test_a_draw_gives_the_same_view_at_any_size(augment, least, flipped):
     draws = torch.rand(200, 5, generator=torch.Generator().manual_seed(0))

@@ -115,7 +115,7 @@ class Space:
             "weight_decay": 0.01,
             "schedule": "one-cycle",
             "augment": "flip-zoom" if flips else "zoom",
-            "frozen_share": 0.25 if name in self.backbones else 0,
+            "frozen_share": 0.4 if name in self.backbones else 0,
         }
         told = self.spec.train.model_dump(exclude_unset=True)
         return chosen | {setting: value for setting, (value,) in told.items()}
