@@ -17,6 +17,7 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
 SIZE, EPOCHS, BATCH = 224, 8, 64
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def main(folder: Path, name: str, lr: float, out: Path) -> None:
@@ -31,7 +32,7 @@ def main(folder: Path, name: str, lr: float, out: Path) -> None:
     batches = DataLoader(train, min(BATCH, len(train) // 8), shuffle=True, drop_last=True)
 
     model = timm.create_model(name, pretrained=True, num_classes=len(train.classes))
-    model.to(memory_format=torch.channels_last)
+    model.to(DEVICE, memory_format=torch.channels_last)
     optimizer = torch.optim.AdamW(model.parameters(), lr, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, lr, EPOCHS * len(batches))
     # bfloat16 slows depthwise convolutions on a CPU.
@@ -39,13 +40,13 @@ def main(folder: Path, name: str, lr: float, out: Path) -> None:
     for _ in range(EPOCHS):
         for images, labels in batches:
             with torch.autocast("cpu", enabled=mixed):
-                logits = model(images.contiguous(memory_format=torch.channels_last))
-            torch.nn.functional.cross_entropy(logits.float(), labels).backward()
+                logits = model(images.to(DEVICE, memory_format=torch.channels_last))
+            torch.nn.functional.cross_entropy(logits.float(), labels.to(DEVICE)).backward()
             optimizer.step()
             optimizer.zero_grad()
             schedule.step()
 
-    model.eval().to(memory_format=torch.contiguous_format)
+    model.eval().to("cpu", memory_format=torch.contiguous_format)
     with torch.no_grad():
         right = sum(int((model(x).argmax(1) == y).sum()) for x, y in DataLoader(test, 16))
     torch.onnx.export(model, (torch.zeros(1, 3, SIZE, SIZE),), out, external_data=False)
