@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 # A prefix for every command that starts Ray or MLflow, such as a network sandbox.
 SANDBOX ?=

@@ -1,5 +1,5 @@
 # Your own machines, over SSH. See docs/cluster.md.
-# Each needs rsync, the same account and key, and the same python3, at least 3.11, with venv.
+# Each needs rsync, the same account and key, and the same python3.14, with venv.
 # Change each value marked EDIT. Then, from this folder:
 #
 #   ray up cluster-lab.yaml
@@ -33,12 +33,12 @@ rsync_exclude: [__pycache__]
 cluster_synced_files: [~/ace-ray/versions.txt]
 
 setup_commands:
-  - test -x ~/ace-ray/venv/bin/pip || python3 -m venv ~/ace-ray/venv
+  - test -x ~/ace-ray/venv/bin/python3.14 || python3.14 -m venv --clear ~/ace-ray/venv
   - grep -qs ace-ray/venv ~/.bashrc || echo 'export PATH=~/ace-ray/venv/bin:$PATH' >> ~/.bashrc
 head_setup_commands:
   - >-
     ~/ace-ray/venv/bin/pip install ~/ace-ray/src
-    ray==2.61.0 mlflow==3.19.0 torch==2.14.1 torchvision==0.29.1 pyarrow==26.0.1
+    ray==2.61.0 mlflow==3.19.0 torch==2.16.0 torchvision==0.29.2 pyarrow==26.0.1
   - ~/ace-ray/venv/bin/pip freeze --exclude ace-ray > ~/ace-ray/versions.txt
 worker_setup_commands:
   - ~/ace-ray/venv/bin/pip install ~/ace-ray/src --constraint ~/ace-ray/versions.txt

@@ -57,14 +57,15 @@ rsync_exclude: [__pycache__]
 cluster_synced_files: [~/ace-ray/versions.txt]
 
 setup_commands:
-  - cloud-init status --wait; sudo apt-get update
-  - sudo apt-get -o DPkg::Lock::Timeout=600 install -y python3-venv
-  - test -x ~/ace-ray/venv/bin/pip || python3 -m venv ~/ace-ray/venv
+  # Ubuntu 24.04 has Python 3.12.
+  - cloud-init status --wait; sudo add-apt-repository -y ppa:deadsnakes/ppa
+  - sudo apt-get -o DPkg::Lock::Timeout=600 install -y python3.14-venv
+  - test -x ~/ace-ray/venv/bin/python3.14 || python3.14 -m venv --clear ~/ace-ray/venv
   - grep -qs ace-ray/venv ~/.bashrc || echo 'export PATH=~/ace-ray/venv/bin:$PATH' >> ~/.bashrc
 head_setup_commands:
   - >-
     ~/ace-ray/venv/bin/pip install ~/ace-ray/src boto3==1.45.11
-    ray==2.61.0 mlflow==3.19.0 torch==2.14.1 torchvision==0.29.1 pyarrow==26.0.1
+    ray==2.61.0 mlflow==3.19.0 torch==2.16.0 torchvision==0.29.2 pyarrow==26.0.1
   - ~/ace-ray/venv/bin/pip freeze --exclude ace-ray > ~/ace-ray/versions.txt
 worker_setup_commands:
   - ~/ace-ray/venv/bin/pip install ~/ace-ray/src --constraint ~/ace-ray/versions.txt

@@ -149,7 +149,7 @@ def _labels(batch: Any) -> Tensor | None:
         labels = batch[1]
     try:
         return torch.as_tensor(labels)
-    except (RuntimeError, TypeError, ValueError):
+    except RuntimeError, TypeError, ValueError:
         return None
 
 

@@ -42,7 +42,7 @@ class Rows:
     def __len__(self) -> int:
         return len(self.ids)
 
-    def __getitem__(self, chosen: Ids | slice) -> "Rows":
+    def __getitem__(self, chosen: Ids | slice) -> Rows:
         return Rows(**{name: column[chosen] for name, column in vars(self).items()})
 
 

@@ -139,7 +139,7 @@ def _fingerprint(*inputs: str) -> str:
 def _listed(folder: Path) -> dict:
     try:
         return json.loads((folder / STORED).read_text())
-    except (FileNotFoundError, json.JSONDecodeError):
+    except FileNotFoundError, json.JSONDecodeError:
         return {}
 
 

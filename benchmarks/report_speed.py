@@ -86,7 +86,7 @@ def simulated_study(
                 bytes=params * 4,
                 model_uri=f"file:///store/{run.key}/model.safetensors",
                 hardware="simulated processor",
-                versions={"python": "3.11", "torch": "2.9"},
+                versions={"python": "3.14", "torch": "2.16"},
                 curve=[_epoch(n + 1, skill + rng.normal(0, 0.03)) for n in range(epochs)],
                 best_epoch=epochs,
                 removed=run.ratio,

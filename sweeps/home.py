@@ -26,7 +26,7 @@ class Home:
     store_uri: str | None = None
 
     @classmethod
-    def at(cls, path: Path, store_uri: str | None = None) -> "Home":
+    def at(cls, path: Path, store_uri: str | None = None) -> Home:
         home = cls(path.expanduser().resolve(), store_uri)
         if home.path.is_file():
             raise SweepError(f"--home {path} is a file, not a folder")
@@ -65,12 +65,12 @@ class Home:
     def lock(self, sweep: str) -> Path:
         return self.folder(sweep) / ".lock"
 
-    def store(self) -> "Store":
+    def store(self) -> Store:
         from sweeps.store.store import Store
 
         return Store(self.store_uri or str(self.path / "store"))
 
-    def tracker(self, sweep: str) -> "Tracker":
+    def tracker(self, sweep: str) -> Tracker:
         from analysis.tracking import Tracker
 
         served = self.tracking_uri.startswith(("http:", "https:", "databricks"))

@@ -8,7 +8,7 @@ cd "$work"
 
 mkdir source
 cp -r "$checkout"/{ace_ray,analysis,models,sweeps,pyproject.toml,README.md} source
-"${PYTHON:-python3}" -m venv venv
+"${PYTHON:-python3.14}" -m venv venv
 venv/bin/pip install --quiet uv
 # Each bound becomes a pin, so that one which no installation can have is an error too.
 venv/bin/python - > oldest.txt <<'PYTHON'

@@ -13,7 +13,7 @@ rm -rf clone
 
 for package in ace_ray-*.whl "git+file://$checkout"; do
     echo "== $package"
-    "${PYTHON:-python3}" -m venv venv
+    "${PYTHON:-python3.14}" -m venv venv
     venv/bin/pip install --quiet "$package"
     ${SANDBOX:-} venv/bin/ace-ray run demo repeats=1
     ${SANDBOX:-} venv/bin/ace-ray run fibernet-t-small data.source=digits data.per_class=20 \

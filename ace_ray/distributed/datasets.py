@@ -114,13 +114,13 @@ class Streamed:
         options.resource_limits = options.resource_limits.copy(object_store_memory=STREAM_BYTES)
         return (to_array(block, self.shape, self.dtype) for block in _blocks(dataset))
 
-    def shared(self) -> "Shared":
+    def shared(self) -> Shared:
         """The same shards, read once into the object store."""
         blocks = self._dataset(range(len(self.loaders))).materialize().to_arrow_refs()
         assert len(blocks) == len(self.loaders)
         return Shared(blocks=blocks, shape=self.shape, dtype=self.dtype)
 
-    def _dataset(self, numbers: Sequence[int]) -> "Dataset":
+    def _dataset(self, numbers: Sequence[int]) -> Dataset:
         loaders = self.loaders
 
         def load(block: pa.Table) -> pa.Table:
@@ -150,7 +150,7 @@ def _readers() -> Any:
     return TaskPoolStrategy(size=READERS)
 
 
-def _mapped(blocks: list[pa.Table], function: Callable, **options: Any) -> "Dataset":
+def _mapped(blocks: list[pa.Table], function: Callable, **options: Any) -> Dataset:
     import ray.data  # takes a second, which a trial on shared shards need not spend
 
     context = ray.data.DataContext.get_current()
@@ -160,5 +160,5 @@ def _mapped(blocks: list[pa.Table], function: Callable, **options: Any) -> "Data
     return dataset.map_batches(function, batch_size=None, batch_format="pyarrow", **options)
 
 
-def _blocks(dataset: "Dataset") -> Iterator[pa.Table]:
+def _blocks(dataset: Dataset) -> Iterator[pa.Table]:
     return iter(dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0))

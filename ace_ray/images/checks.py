@@ -78,7 +78,7 @@ def _balance(index: pd.DataFrame, classes: Sequence[str]) -> Iterator[str]:
     largest, smallest = classes[int(sizes.argmax())], classes[int(sizes.argmin())]
     if sizes.max() >= HEAVY_IMBALANCE * sizes.min() > 0:
         yield (
-            f"Uneven classes: {largest} has {count(sizes.max(), 'image')} and "
+            f"Uneven classes: {largest} has {count(int(sizes.max()), 'image')} and "
             f"{smallest} has {sizes.min():,}. Always answering the largest class "
             f"scores {sizes.max() / sizes.sum():.0%}."
         )

@@ -138,7 +138,7 @@ def _open(data: bytes) -> _Picture:
     try:
         with warnings.catch_warnings(action="ignore"):  # About odd metadata, or a lower limit.
             return _read(data)
-    except (InputError, MemoryError):
+    except InputError, MemoryError:
         raise
     except Image.DecompressionBombError as error:
         raise InputError(_TOO_LARGE) from error

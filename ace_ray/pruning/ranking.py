@@ -36,14 +36,14 @@ class Ranking:
         return save(self.scores | {_HEADER: np.frombuffer(json.dumps(header).encode(), np.uint8)})
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> "Ranking":
+    def from_bytes(cls, data: bytes) -> Ranking:
         from safetensors.numpy import load
 
         arrays = load(data)
         header = json.loads(arrays[_HEADER].tobytes())
         return cls(scores={name: arrays[name] for name in header.pop("order")}, **header)
 
-    def by_unit(self, unit_map: "UnitMap") -> Scores:
+    def by_unit(self, unit_map: UnitMap) -> Scores:
         scores = np.full(unit_map.count, np.inf)
         for name, values in self.scores.items():
             scores[unit_map.outputs[name]] = values

@@ -25,7 +25,7 @@ class Carried:
     size: int = 0
     limit: int = 256 * 2**20
 
-    def __add__(self, other: "Carried") -> "Carried":
+    def __add__(self, other: Carried) -> Carried:
         size = self.size + other.size
         items = self.items + other.items if size <= self.limit else ()
         return Carried(items=items, size=size, limit=self.limit)

@@ -56,7 +56,7 @@ class Card:
         return json.dumps(asdict(self))
 
     @classmethod
-    def from_json(cls, text: str) -> "Card":
+    def from_json(cls, text: str) -> Card:
         try:
             return cls(**json.loads(text))
         except (TypeError, ValueError) as error:

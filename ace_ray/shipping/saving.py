@@ -54,7 +54,7 @@ def card_of(data: bytes) -> Card | None:
     """The card of a safetensors file that `export` wrote. Other files have none."""
     try:
         text = _header(data)["__metadata__"][CARD_NAME]
-    except (KeyError, TypeError, ValueError):
+    except KeyError, TypeError, ValueError:
         return None
     return Card.from_json(text)
 

@@ -51,7 +51,7 @@ class Split:
     _whole: Window | None = field(default=None, init=False, repr=False)
 
     @classmethod
-    def of(cls, arrays: np.ndarray, labels: np.ndarray, device: str = "cpu") -> "Split":
+    def of(cls, arrays: np.ndarray, labels: np.ndarray, device: str = "cpu") -> Split:
         """Arrays that are already in memory, such as uint8 images (n, side, side, 3)."""
         ids = np.arange(len(arrays))
         rows = Rows(ids=ids, labels=labels.astype(np.int64), shard=ids * 0, offset=ids)

@@ -65,7 +65,7 @@ class Contest:
         doubted = self.entered & (clearance > -HOPELESS)
         while True:
             # Without a reference one of the candidates is the best, so not all can be behind.
-            family = min(doubted.sum(), len(doubted) - 1) + self.unseen
+            family = min(int(doubted.sum()), len(doubted) - 1) + self.unseen
             critical = self.scores.quantile(self.alpha / max(family, 1))
             if not (passed := doubted & (clearance > critical)).any():
                 return critical

@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Concatenate
 
 from mlflow.entities import Dataset
 from mlflow.exceptions import MlflowException
@@ -31,17 +31,14 @@ TIMING, CAUSE, NOTE = "ace.timing", "failure", "mlflow.note.content"
 MADE, HOME = "ace.made", "ace.home"
 SPEEDS = ("latency_ms", "latency_iqr_ms", "throughput")
 
-P = ParamSpec("P")
-T = TypeVar("T")
 
-
-def _guarded(
-    method: Callable[Concatenate["Tracker", P], T],
-) -> Callable[Concatenate["Tracker", P], T]:
+def _guarded[**P, T](
+    method: Callable[Concatenate[Tracker, P], T],
+) -> Callable[Concatenate[Tracker, P], T]:
     """After a failure the mirror cannot be trusted: drop it, and try once with a fresh one."""
 
     @functools.wraps(method)
-    def guarded(self: "Tracker", /, *args: P.args, **kwargs: P.kwargs) -> T:
+    def guarded(self: Tracker, /, *args: P.args, **kwargs: P.kwargs) -> T:
         mirrored = self._mirror is not None
         try:
             return method(self, *args, **kwargs)

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from statistics import median
-from typing import Any, TypeVar
+from typing import Any
 
 import cases
 import peer
@@ -27,7 +27,6 @@ from ace_ray.measuring import count_macs
 from ace_ray.pruning import rank, remove
 from ace_ray.training import Feed, Recipe, fit, predict
 
-T = TypeVar("T")
 BLOCKS = [f"layer{stage}.{block}.conv1" for stage in (1, 2, 3, 4) for block in (0, 1)]
 HALF = {"half the multiply-adds": {"budget": {"macs": 0.5}}}
 DISTILLED = {"30%, distill": {"ratio": 0.3, "distill": True}}
@@ -57,7 +56,7 @@ CASES = {
 }
 
 
-def timed(function: Callable[[], T]) -> tuple[T, float]:
+def timed[T](function: Callable[[], T]) -> tuple[T, float]:
     start = time.process_time()
     return function(), time.process_time() - start
 

@@ -27,7 +27,7 @@ def tables(results: dict[str, list[dict[str, Any]]]) -> str:
             cost.append((name, *tuned, f"{ranking:.0f} + {removing:.0f}", f"{peer:.0f}"))
             if "speed_up" in first:
                 speed.append((name, f"{mean(values['macs']):.3f}", _spread(values["speed_up"], 2)))
-    return "\n\n".join(map(markdown, (ACCURACY, COST, SPEED), (accuracy, cost, speed)))
+    return "\n\n".join(map(markdown, (ACCURACY, COST, SPEED), (accuracy, cost, speed), strict=True))
 
 
 def _spread(values: list[Any], digits: int = 1) -> str:

@@ -1,7 +1,5 @@
 """`ace-ray data`: what a source was understood to hold, before any training."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated

@@ -40,8 +40,8 @@ def evaluate(
         typer.echo(note, err=as_json)
 
 
-def _fields(card: "Scorecard") -> dict[str, Any]:
-    def figure(name: str, share: "Proportion") -> dict[str, Any]:
+def _fields(card: Scorecard) -> dict[str, Any]:
+    def figure(name: str, share: Proportion) -> dict[str, Any]:
         return {name: share.value, f"{name}_interval": [share.low, share.high]}
 
     return {
@@ -59,8 +59,8 @@ def _fields(card: "Scorecard") -> dict[str, Any]:
     }
 
 
-def _lines(card: "Scorecard") -> Iterator[str]:
-    def figure(share: "Proportion") -> str:
+def _lines(card: Scorecard) -> Iterator[str]:
+    def figure(share: Proportion) -> str:
         return f"{share.value:6.1%}  ({share.low:6.1%} to {share.high:6.1%})"
 
     yield f"{count(card.images, 'image')} scored. Intervals are 95%, over images."
@@ -71,7 +71,7 @@ def _lines(card: "Scorecard") -> Iterator[str]:
         yield f"{figure(share)}{card.counts[name]:10,}  {name}"
 
 
-def _notes(card: "Scorecard") -> Iterator[str]:
+def _notes(card: Scorecard) -> Iterator[str]:
     if card.seen is None:
         yield (
             "This file has no record of its training images, so it cannot be known whether any of "

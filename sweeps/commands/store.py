@@ -54,7 +54,7 @@ def store(
     print(f"Dropped {decimal(Inventory(opened, KINDS, forget or []).drop(unused))}.")
 
 
-def _show_sweeps(inventory: "Inventory") -> None:
+def _show_sweeps(inventory: Inventory) -> None:
     from rich.filesize import decimal
 
     print(f"{inventory.store.uri} holds {decimal(inventory.size)}.")

@@ -105,14 +105,14 @@ def drive(sweep: str, home: Path, store: str) -> None:
         raise typer.Exit(SOME_FAILED)
 
 
-def head_of(cluster: Path, store: str | None = None) -> "Head":
+def head_of(cluster: Path, store: str | None = None) -> Head:
     from sweeps.remote.config import ClusterFile
     from sweeps.remote.head import Head
 
     return Head.of(ClusterFile.read(cluster, store))
 
 
-def _follow(job: "JobDetails", head: "Head", home: Path) -> None:
+def _follow(job: JobDetails, head: Head, home: Path) -> None:
     from sweeps.home import LOG
     from sweeps.remote.head import Unreachable
     from sweeps.remote.jobs import Jobs, name_of
@@ -139,7 +139,7 @@ def _follow(job: "JobDetails", head: "Head", home: Path) -> None:
         raise typer.Exit(1)
 
 
-def _fetch(name: str, head: "Head", home: Path, all_models: bool) -> None:
+def _fetch(name: str, head: Head, home: Path, all_models: bool) -> None:
     from rich.console import Console
 
     from sweeps.home import Home
@@ -148,5 +148,5 @@ def _fetch(name: str, head: "Head", home: Path, all_models: bool) -> None:
     Console().print(fetching.fetch(head, name, Home.at(home), all_models, typer.echo))
 
 
-def _command(verb: str, name: str, head: "Head") -> str:
+def _command(verb: str, name: str, head: Head) -> str:
     return f"ace-ray {verb} {quote(name)} --cluster {quote(str(head.file.path))}"

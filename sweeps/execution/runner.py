@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class Finished:
-    summary: "Summary"
+    summary: Summary
     failures: dict[str, str]  # run: cause
     performed: int  # stages that were not in the store
 
@@ -174,7 +174,7 @@ class Runner:
         return machine.timing_hardware(self._spec.timing)
 
     @cached_property
-    def _cluster(self) -> "Cluster":
+    def _cluster(self) -> Cluster:
         """Ray starts only when there is work for it."""
         from sweeps.execution.ray import connect
 
@@ -208,7 +208,7 @@ class Runner:
             lambda: self._recorder.publish(sweep, results), patient, self._on_wait
         )
 
-    def _report(self) -> "Summary":
+    def _report(self) -> Summary:
         from analysis.publish import write_report
 
         folder = self._home.folder(self._spec.name)

@@ -44,7 +44,7 @@ class SideProcess:
         try:
             pipe.send((stage, context))
             return pipe.recv()
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             self.close()
             return BrokenModel("the process that ran this model died")
 

@@ -62,7 +62,7 @@ class Lineage:
     point: Point
     repeat: int = 0
     fold: int | None = None  # if given, it trains without that fold, and is scored on it
-    teachers: Mapping[str, "Lineage"] = field(default_factory=dict)  # by label, in any repeat
+    teachers: Mapping[str, Lineage] = field(default_factory=dict)  # by label, in any repeat
 
     @cached_property
     def facts(self) -> Inspection:
@@ -105,7 +105,7 @@ class Lineage:
         stage = QuantizeStage(model=model, calibration=calibration, title=title, seconds=2)
         return self._row(replace(row.run, int8=True, parent=row.run.key), stage, None)
 
-    def in_folds(self) -> list["Lineage"]:
+    def in_folds(self) -> list[Lineage]:
         return [replace(self, repeat=0, fold=fold) for fold in range(FOLDS)]
 
     @property

@@ -40,7 +40,7 @@ class ClusterFile:
     settings: Settings
 
     @classmethod
-    def read(cls, path: Path, store: str | None = None) -> "ClusterFile":
+    def read(cls, path: Path, store: str | None = None) -> ClusterFile:
         if not path.is_file():
             raise SweepError(f"there is no cluster file {path}: give the one that `ray up` took")
         try:

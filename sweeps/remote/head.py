@@ -38,7 +38,7 @@ class Head:
     ssh: list[str]
 
     @classmethod
-    def of(cls, file: ClusterFile) -> "Head":
+    def of(cls, file: ClusterFile) -> Head:
         provider, options = file.launcher["provider"], dict(SSH_OPTIONS)
         if "head_ip" in provider:
             # Ray's own record of such a cluster lies in /tmp, and is gone after a reboot.
@@ -69,7 +69,7 @@ class Head:
         return made.decode().splitlines()[-1]  # a login script may have printed before it
 
     @contextmanager
-    def tunnel(self, port: int, local: int | None = None) -> Iterator["Tunnel"]:
+    def tunnel(self, port: int, local: int | None = None) -> Iterator[Tunnel]:
         """Forwards a port of this machine's loopback to one of the head's."""
         local = local or _free_port()
         environment.bypass_proxy(LOOPBACK)

@@ -39,7 +39,7 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-def _distinct(values: list[T]) -> list[T]:
+def _distinct[T](values: list[T]) -> list[T]:
     return [value for n, value in enumerate(values) if value not in values[:n]]
 
 

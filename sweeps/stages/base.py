@@ -4,15 +4,13 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
-from typing import ClassVar, Generic, TypeVar
+from typing import ClassVar
 
 from pydantic import BaseModel
 
 from sweeps.stages.context import Context
 from sweeps.store.keys import Keyed, unkeyed, within
 from sweeps.store.store import Attempt, Store
-
-R = TypeVar("R", bound=BaseModel)
 
 
 class Place(Enum):
@@ -25,7 +23,7 @@ class Place(Enum):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Stage(Keyed, ABC, Generic[R]):
+class Stage[R: BaseModel](Keyed, ABC):
     RESULT: ClassVar[type[BaseModel]]
     STEP: ClassVar[str] = "Running trials"  # what the display says meanwhile
     PLACE: ClassVar[Place] = Place.TRIAL
@@ -57,12 +55,12 @@ class Stage(Keyed, ABC, Generic[R]):
         return True
 
     @cached_property
-    def needs(self) -> list["Stage"]:
+    def needs(self) -> list[Stage]:
         """The stages that must be done before it can run."""
         return list(within(self, Stage))  # type: ignore[type-abstract]
 
     @property
-    def readers(self) -> list["Stage"]:
+    def readers(self) -> list[Stage]:
         """The stages whose images and tables its body reads."""
         return [self]
 

@@ -48,11 +48,11 @@ class OpenTable:
 class WorkerCache:
     """What one worker keeps from stage to stage."""
 
-    latest: dict[str, "nn.Module"] = field(default_factory=dict)  # just committed, by key
-    lent: dict[tuple[str, str, str], "nn.Module"] = field(default_factory=dict)
+    latest: dict[str, nn.Module] = field(default_factory=dict)  # just committed, by key
+    lent: dict[tuple[str, str, str], nn.Module] = field(default_factory=dict)
     code: dict[str, TemporaryDirectory] = field(default_factory=dict)  # copies, by digest
     converted: dict[str, bytes] = field(default_factory=dict)  # just timed, by architecture
-    patience: "Patience | None" = None  # with a busy machine, for all timings together
+    patience: Patience | None = None  # with a busy machine, for all timings together
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return WorkerCache, ()  # another process starts its own
@@ -70,7 +70,7 @@ class Context:
     report: Callable[[Epoch], None] | None = None
     scatter: Scatter | None = None
     # In the driver:
-    catalogue: "Catalogue | None" = None
+    catalogue: Catalogue | None = None
     companions: tuple[Keyed, ...] = ()  # all that are ready, for a body that can do them at once
 
     @property

@@ -95,7 +95,7 @@ def listed(layers: Layers) -> str | list[str]:
     return layers if isinstance(layers, str) else list(layers)
 
 
-def _one_pass(model: "nn.Module", example: "Tensor") -> Inspection:
+def _one_pass(model: nn.Module, example: Tensor) -> Inspection:
     from torch import nn
 
     from ace_ray import counting

@@ -46,14 +46,14 @@ class Lesson:
 
     def teach(
         self,
-        model: "nn.Module",
+        model: nn.Module,
         stage: ModelStage,
         context: Context,
         *,
-        teacher: "nn.Module | None" = None,
+        teacher: nn.Module | None = None,
         tuning: bool = False,
         sparse: bool = False,
-    ) -> "History":
+    ) -> History:
         from ace_ray.training import ImageFeed, TaughtFeed, fit, frozen
         from ace_ray.training.feeds import CachedViews
         from sweeps.stages import feeds
@@ -69,7 +69,7 @@ class Lesson:
         interval = float(os.environ.get("ACE_RAY_CHECKPOINT_SECONDS", CHECKPOINT_SECONDS))
         saved_at = time.monotonic()
 
-        def on_epoch(state: "State") -> None:
+        def on_epoch(state: State) -> None:
             nonlocal saved_at
             curve = state.history.curve
             if time.monotonic() - saved_at >= interval and len(curve) < self.recipe.epochs:

@@ -57,14 +57,14 @@ class ModelStage(Stage[ModelFacts]):
         del facts["architecture"]
         return facts | {"model_uri": store.uri_of(self, self.FILE)}
 
-    def load(self, context: Context) -> "nn.Module":
+    def load(self, context: Context) -> nn.Module:
         """The caller's own copy."""
         if self.key in context.cache.latest:
             return context.cache.latest.pop(self.key).to(context.device).eval()
         data = context.store.read(self, MODEL_FILE)
         return shipping.from_bytes(self.origin.net.skeleton(context), data).to(context.device)
 
-    def borrow(self, context: Context) -> "nn.Module":
+    def borrow(self, context: Context) -> nn.Module:
         """To read, never to change. A worker keeps the last, which its next stage likely wants."""
         key = (self.key, context.store[self].digest, context.device)
         if key not in context.cache.lent:
@@ -78,9 +78,7 @@ class ModelStage(Stage[ModelFacts]):
 
         return convert(self.load(context), self.origin.net.size, self.origin.net.classes)
 
-    def predictor(
-        self, context: Context, features: TableStage | None
-    ) -> Callable[["Feed"], "Answers"]:
+    def predictor(self, context: Context, features: TableStage | None) -> Callable[[Feed], Answers]:
         from ace_ray.training import predict
         from sweeps.stages import feeds
 
@@ -109,7 +107,7 @@ class ModelStage(Stage[ModelFacts]):
         return max([self.result(store).seconds, *earlier])
 
     def keep(
-        self, model: "nn.Module", history: "History", side: int, context: Context, attempt: Attempt
+        self, model: nn.Module, history: History, side: int, context: Context, attempt: Attempt
     ) -> ModelFacts:
         """Writes the model with what it takes to rebuild it, and returns what is known of it."""
         import torch
@@ -139,7 +137,7 @@ def _sources(stage: Keyed) -> Iterator[ModelStage]:
         yield from [parent] if isinstance(parent, ModelStage) else _sources(parent)
 
 
-def pixels_at(part: Part, positions: np.ndarray, context: Context) -> "Tensor":
+def pixels_at(part: Part, positions: np.ndarray, context: Context) -> Tensor:
     """Some of a part's stored images, as uint8 on the CPU."""
     import torch
 

@@ -101,15 +101,15 @@ class Net:
     size: int
     drops_softmax: bool = added(False)  # whether a user's last layer is taken out
 
-    def architecture(self, context: Context) -> "nn.Module":
+    def architecture(self, context: Context) -> nn.Module:
         """Initialised from torch's global seed, but for what starting weights will replace."""
         return self._made_by(models.architecture, context)
 
-    def skeleton(self, context: Context) -> "nn.Module":
+    def skeleton(self, context: Context) -> nn.Module:
         """To load a saved model into."""
         return self._made_by(models.skeleton, context)
 
-    def fill(self, model: "nn.Module", weights: WeightsStage, context: Context) -> "nn.Module":
+    def fill(self, model: nn.Module, weights: WeightsStage, context: Context) -> nn.Module:
         """`model`, its architecture, with starting weights. Use the returned module."""
         import safetensors.torch
 
@@ -124,12 +124,12 @@ class Net:
 
     def _relabelled(
         self,
-        model: "nn.Module",
+        model: nn.Module,
         data: bytes,
         old: tuple[str, ...],
         new: tuple[str, ...],
         context: Context,
-    ) -> "nn.Module":
+    ) -> nn.Module:
         """A saved model, perhaps pruned, with the outputs of `model` for the classes it lacks."""
         from ace_ray.pruning import restore
         from models import heads
@@ -143,7 +143,7 @@ class Net:
             state[key] = heads.relabelled(state[key], fresh[key], axes[key], old, new)
         return restore(model, state).train()
 
-    def _made_by(self, build: Callable[..., "nn.Module"], context: Context) -> "nn.Module":
+    def _made_by(self, build: Callable[..., nn.Module], context: Context) -> nn.Module:
         as_written = not self.drops_softmax
         with self.code.running(context) as name:
             return build(name, self.classes, self.size, as_written=as_written, **self.options)
@@ -157,7 +157,7 @@ class Start:
     weights: WeightsStage | None
     seed: int
 
-    def load(self, context: Context) -> "nn.Module":
+    def load(self, context: Context) -> nn.Module:
         import torch
 
         torch.manual_seed(self.seed)
@@ -166,7 +166,7 @@ class Start:
             model = self.net.fill(model, self.weights, context)
         return model.to(context.device)
 
-    def viewer(self, store: Store, augment: Augment = "none") -> "Viewer":
+    def viewer(self, store: Store, augment: Augment = "none") -> Viewer:
         from ace_ray.training import Viewer
 
         if not self.weights:

@@ -77,7 +77,7 @@ class PruneStage(ModelStage):
         images = len(context.rows[lesson.train.side, lesson.train.name].ids)
         return min(lesson.recipe.epochs * images // BATCH, STEPS) if images <= FEW_IMAGES else 0
 
-    def _cut(self, context: Context) -> tuple["nn.Module", float]:
+    def _cut(self, context: Context) -> tuple[nn.Module, float]:
         import torch
 
         from ace_ray.training.feeds import Batches

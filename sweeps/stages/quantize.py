@@ -44,15 +44,13 @@ class QuantizeStage(ModelStage):
     def columns(self, store: Store) -> dict[str, Any]:
         return self.model.columns(store) | super().columns(store)
 
-    def load(self, context: Context) -> "nn.Module":
+    def load(self, context: Context) -> nn.Module:
         raise SweepError("an int8 model runs in ONNX Runtime alone: set timing.runtime=onnxruntime")
 
     def as_onnx(self, context: Context) -> bytes:
         return context.store.read(self, INT8_FILE)
 
-    def predictor(
-        self, context: Context, features: TableStage | None
-    ) -> Callable[["Feed"], "Answers"]:
+    def predictor(self, context: Context, features: TableStage | None) -> Callable[[Feed], Answers]:
         from ace_ray.shipping.sessions import Session
         from ace_ray.training.evaluating import answers_of
 

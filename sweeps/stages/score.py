@@ -50,7 +50,7 @@ class ScoreStage(Stage[ScoreFacts]):
     def cohort(self) -> str:
         return "prune"  # so that both can use the same workers
 
-    def ranking(self, context: Context) -> "pruning.Ranking":
+    def ranking(self, context: Context) -> pruning.Ranking:
         return pruning.Ranking.from_bytes(context.store.read(self, RANKING_FILE))
 
     def run(self, context: Context, attempt: Attempt) -> ScoreFacts:

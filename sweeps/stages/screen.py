@@ -81,7 +81,7 @@ def _chosen(labels: np.ndarray, balanced: bool) -> np.ndarray:
     return np.sort(np.random.default_rng(0).choice(len(labels), count, replace=False, p=weights))
 
 
-def _describe(model: "nn.Module", feed: "Feed", mirrored: bool) -> list[np.ndarray]:
+def _describe(model: nn.Module, feed: Feed, mirrored: bool) -> list[np.ndarray]:
     """Each image as the input of the model's last dense layer, and as a thumbnail."""
     import torch
     from torch import nn

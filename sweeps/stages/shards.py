@@ -98,7 +98,7 @@ class Part:
     name: str = unkeyed()
     table: ShardsStage = unkeyed()
 
-    def arrays(self, context: Context, table: TableStage | None = None) -> "Split":
+    def arrays(self, context: Context, table: TableStage | None = None) -> Split:
         """Their pixels, or their rows of another table with the same layout."""
         import torch
 

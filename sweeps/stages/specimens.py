@@ -40,7 +40,7 @@ def _from_shards(shards: StoredStage, test: Ids, chosen: Ids, side: int) -> np.n
         return None
     shard, offset = (column[chosen] for column in places[0])
     pixels = np.empty((len(chosen), side, side, 3), dtype=np.uint8)
-    for number in np.unique(shard):
+    for number in np.unique(shard).tolist():
         stored = pq.read_table(pa.BufferReader(store.read(shards, shard_file(number))))
         pixels[shard == number] = to_array(stored, table.shape, table.dtype)[
             offset[shard == number]

@@ -44,7 +44,7 @@ class StoreAddress:
     file: str
 
     @classmethod
-    def of(cls, uri: str) -> "StoreAddress":
+    def of(cls, uri: str) -> StoreAddress:
         if not (parts := _URI.fullmatch(uri)):
             raise SweepError(f"{unquote(uri)} is no place in a store")
         return cls(parts["root"] + (parts["query"] or ""), parts["folder"], parts["file"])
@@ -104,13 +104,13 @@ class StoredModel:
     def int8(self) -> bool:
         return self._address.file == INT8_FILE
 
-    def card(self, classes: list[str]) -> "shipping.Card":
+    def card(self, classes: list[str]) -> shipping.Card:
         return shipping.Card(classes=classes, **self._described["card"])
 
     def file(self) -> bytes:
         return self._read(self._address.file)
 
-    def module(self) -> "nn.Module":
+    def module(self) -> nn.Module:
         net = TypeAdapter(Net).validate_python(self._described["net"])
         net = where_last_seen(net, self._store)
         return shipping.from_bytes(net.skeleton(Context(store=self._store)), self.file())

@@ -61,7 +61,7 @@ class TeachStage(Stage[TeachFacts]):
         attempt.write(PLACES_FILE, safetensors.numpy.save({"shard": shard, "offset": offset}))
         return TeachFacts(row_bytes=rows[0].nbytes)
 
-    def rows_for(self, pixels: "Split", context: Context) -> "Split":
+    def rows_for(self, pixels: Split, context: Context) -> Split:
         """For a pupil's images, which must be the same ones, at any size."""
         store = context.store
         places = safetensors.numpy.load(store.read(self, PLACES_FILE))

@@ -48,7 +48,7 @@ class TimeStage(Stage[TimeFacts]):
         timing: TimingSettings,
         hardware: str,
         store: Store,
-    ) -> "TimeStage":
+    ) -> TimeStage:
         """Until a model is made, its key stands in for its shapes. A `Start` is timed untrained."""
         if isinstance(model, Start):
             architecture, title = digest(model.net), model.net.code.name

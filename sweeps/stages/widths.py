@@ -35,7 +35,7 @@ class WidthsStage(Stage[WidthsFacts]):
         budget: dict[str, float] | None,
         timing: TimingSettings,
         hardware: str,
-    ) -> "WidthsStage | None":
+    ) -> WidthsStage | None:
         """Whatever the criterion of `score`, a budget is spent by the effects of `ace-do`."""
         if (share := (budget or {}).get("latency")) is None:
             return None

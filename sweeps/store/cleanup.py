@@ -13,7 +13,6 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 from filelock import FileLock, Timeout
 from pyarrow import fs
@@ -26,8 +25,6 @@ from sweeps.store.store import CHECKPOINTS, MANIFEST, Store
 STAGE_FILE = re.compile(r"((\w+)/[\w-]*-[0-9a-f]{20})/(.+)")
 SILENT_SECONDS = 24 * 3600  # after which a run on another machine is taken for dead
 UPLOAD_SECONDS = 3600  # for the sweep that an upload is meant for to start
-
-Record = TypeVar("Record", Reference, Mark)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,7 +129,7 @@ class Inventory:
             try:
                 with FileLock(mark.lock, blocking=False):
                     return False
-            except (Timeout, PermissionError):
+            except Timeout, PermissionError:
                 return True
         sweep = self._sweeps.get(mark.reference)
         last = max([began, *map(self._written, sweep.stages if sweep else [])])
@@ -151,7 +148,9 @@ class Inventory:
             if info.is_file:
                 yield info.path.removeprefix(f"{root}/"), info
 
-    def _records(self, folder: str, kind: type[Record]) -> Iterator[tuple[str, float, Record]]:
+    def _records[Record: (Reference, Mark)](
+        self, folder: str, kind: type[Record]
+    ) -> Iterator[tuple[str, float, Record]]:
         for path, info in self._files(folder):
             if not re.fullmatch(rf"{folder}/[0-9a-f]+\.json", path):
                 continue

@@ -6,9 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import Field, dataclass, field, fields, is_dataclass
 from functools import cached_property
-from typing import Any, ClassVar, TypeVar
-
-T = TypeVar("T")
+from typing import Any, ClassVar
 
 
 def unkeyed(**options: Any) -> Any:
@@ -59,7 +57,7 @@ class Keyed:
         return f"{self.KIND}/{subject}-{self.key}"
 
     @cached_property
-    def parents(self) -> list["Keyed"]:
+    def parents(self) -> list[Keyed]:
         """The stages that its key is built on."""
         return list(within(self, Keyed, keyed_only=True))
 
@@ -77,7 +75,7 @@ def _is_keyed(declared: Field, value: Any) -> bool:
     return declared.metadata.get("keyed", True) and not as_before
 
 
-def within(value: Any, kind: type[T], keyed_only: bool = False) -> Iterator[T]:
+def within[T](value: Any, kind: type[T], keyed_only: bool = False) -> Iterator[T]:
     """The values of one kind in a stage's fields, without looking inside other stages."""
     for part in value if isinstance(value, tuple) else _parts(value, keyed_only).values():
         if isinstance(part, kind):

@@ -4,7 +4,7 @@ import errno
 import logging
 import re
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from tenacity import (
     Retrying,
@@ -13,8 +13,6 @@ from tenacity import (
     stop_after_delay,
     wait_random_exponential,
 )
-
-T = TypeVar("T")
 
 AWAY_SECONDS = 300
 UNSEEN_SECONDS = 90  # NFS remembers for up to 60 that a file was not there
@@ -45,7 +43,7 @@ class Outages:
         self._has_answered = has_answered  # until then, no connection means a wrong address
         self._given_up = False  # so that what clears up after a long outage does not wait again
 
-    def outlast(self, request: Callable[..., T], *arguments: Any) -> T:
+    def outlast[T](self, request: Callable[..., T], *arguments: Any) -> T:
         retrying = _retrying(self._may_pass, 0 if self._given_up else AWAY_SECONDS)
         try:
             answer = retrying(request, *arguments)
@@ -70,7 +68,7 @@ class Outages:
         return bool(SERVER_IS_BUSY.search(text)) or (NO_CONNECTION in text and self._has_answered)
 
 
-def once_visible(look: Callable[[], T]) -> T:
+def once_visible[T](look: Callable[[], T]) -> T:
     """For a file that is known to have been written."""
     return _retrying(lambda error: isinstance(error, FileNotFoundError), UNSEEN_SECONDS)(look)
 

@@ -148,7 +148,7 @@ class Store(Location):
         base, mark, query = self.uri.partition("?")
         return f"{base}/{self[stage].attempt}/{name}{mark}{query}"
 
-    def attempt(self, stage: Keyed) -> "Attempt":
+    def attempt(self, stage: Keyed) -> Attempt:
         return Attempt(self, stage, f"{stage.folder}/{uuid.uuid4().hex[:12]}")
 
     def save_checkpoint(self, stage: Keyed, file: Path) -> None:
@@ -181,7 +181,7 @@ class Store(Location):
     def _load(self, stage: Keyed) -> Manifest | None:
         try:
             stored = json.loads(self.get(f"{stage.folder}/{MANIFEST}"))
-        except (FileNotFoundError, ValueError):
+        except FileNotFoundError, ValueError:
             return None
         if stored["format"] > FORMAT:
             raise SweepError(f"{self.uri} was written by a newer ace-ray: upgrade this one")

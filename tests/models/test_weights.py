@@ -74,7 +74,7 @@ def test_a_skeleton_skips_vggs_random_weights_and_keeps_the_function():
 
 
 def dense(*widths):
-    return nn.Sequential(*map(nn.Linear, widths, widths[1:]))
+    return nn.Sequential(*map(nn.Linear, widths, widths[1:], strict=False))
 
 
 @pytest.mark.parametrize(

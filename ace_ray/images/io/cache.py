@@ -83,7 +83,7 @@ def spooled(container: File, cache: Path, fill: Callable[[Spool], Iterable[File]
                 except OSError as error:  # As likely the container's fault as the draft's.
                     raise InputError(f"{container.name} cannot be unpacked: {error}") from error
             _save(files, File._fields, members)
-        return list(map(File, *_columns(members)))
+        return list(map(File, *_columns(members), strict=True))
 
 
 def with_digests(files: Sequence[File], cache: Path, source: str) -> list[str]:

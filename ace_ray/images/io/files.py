@@ -77,7 +77,7 @@ def look_up(uri: str, holder: str, path: str) -> File | None:
         return _remote_file(uri, info, path) if info.is_file else None
     try:
         status = os.stat(holder)  # noqa: PTH116 (a Path for each image would triple a survey)
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return None
     if not stat.S_ISREG(status.st_mode):
         return None

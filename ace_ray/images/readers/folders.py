@@ -87,8 +87,8 @@ class ImageFolders:
         if top:
             notes.append(f"Classes were read from {'/'.join(top)}/.")
         if grouped := self._grouped(labelled, reading):
-            labelled, names = grouped, some(sorted({sample.group for sample in grouped}), 3)
-            notes.append(f"Each subfolder such as {names} stays in one split.")
+            labelled, groups = grouped, some(sorted({sample.group for sample in grouped}), 3)
+            notes.append(f"Each subfolder such as {groups} stays in one split.")
         else:
             notes += self._nesting(labelled, reading)
         notes += ignored(self._empty_folders(used), "folder", "without images")

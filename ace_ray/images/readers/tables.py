@@ -50,7 +50,7 @@ def read_tables(tables: Sequence[ImageTable], reading: Reading) -> list[Sample]:
         tables, _labels(tables, candidates, reading), splits, groups, strict=True
     ):
         in_groups = table.columns[group] if group else [""] * len(labels)
-        rows = list(map(Sample, table.images, labels, in_splits, in_groups))
+        rows = list(map(Sample, table.images, labels, in_splits, in_groups, strict=True))
         is_form = len(rows) >= _DUMMY_ROWS and set(labels) == {"0"} and set(in_splits) == {"test"}
         if is_form and table.written and len(tables) > 1:
             rows = [row._replace(label="") for row in rows]

@@ -13,12 +13,12 @@ Folder = tuple[str, ...]
 class Branch:
     """A folder. Its images are counted by split: those of its own, and those at any depth."""
 
-    children: dict[str, "Branch"] = field(default_factory=dict)
+    children: dict[str, Branch] = field(default_factory=dict)
     own: Counter[str] = field(default_factory=Counter)
     below: Counter[str] = field(default_factory=Counter)
 
     @classmethod
-    def of(cls, folders: Iterable[tuple[Folder, str, int]]) -> "Branch":
+    def of(cls, folders: Iterable[tuple[Folder, str, int]]) -> Branch:
         """From each folder with its split and its number of images."""
         root = cls()
         for folder, split, size in folders:
@@ -32,7 +32,7 @@ class Branch:
             branch.own[split] += size
         return root
 
-    def at(self, folder: Folder) -> "Branch":
+    def at(self, folder: Folder) -> Branch:
         return self.children[folder[0]].at(folder[1:]) if folder else self
 
     @property

@@ -58,7 +58,7 @@ class _Watch:
     """The input channels to look at, and the place in the group of the unit behind each."""
 
     @classmethod
-    def of(cls, group: Group, unit_map: UnitMap) -> "_Watch":
+    def of(cls, group: Group, unit_map: UnitMap) -> _Watch:
         unseen, readers = group.units, {}
         for name in unit_map.uses:
             ids = unit_map.inputs(name)

@@ -49,7 +49,7 @@ class View:
             costs[seen] = steps.square().sum(1).view(-1, self._width).sum(1).cpu().numpy()
         return costs
 
-    def without(self, gone: np.ndarray) -> "View":
+    def without(self, gone: np.ndarray) -> View:
         """`gone` masks the units."""
         if not gone.any():
             return self

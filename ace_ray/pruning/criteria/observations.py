@@ -32,7 +32,7 @@ class Sparse(NamedTuple):
     values: NDArray[np.float32]
 
     @classmethod
-    def of(cls, signal: NDArray[np.float32], cutoff: np.float64) -> "Sparse":
+    def of(cls, signal: NDArray[np.float32], cutoff: np.float64) -> Sparse:
         high = signal >= cutoff
         return cls(cutoff, signal.shape[1], np.packbits(high, axis=1), signal[high])
 

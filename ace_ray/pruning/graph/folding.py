@@ -63,7 +63,7 @@ class Replica:
     """Those of the folded layers."""
 
     @classmethod
-    def of(cls, model: nn.Module) -> "Replica":
+    def of(cls, model: nn.Module) -> Replica:
         layers = layers_of(model).items()
         return cls({name: m.weight.detach().cpu() for name, m in layers if hasattr(m, MARKER)})
 

@@ -32,7 +32,7 @@ class ChannelStatistics:
     def variance(self) -> np.ndarray:
         return np.maximum(self.square - self.mean**2, 0)
 
-    def times(self, gain: np.ndarray) -> "ChannelStatistics":
+    def times(self, gain: np.ndarray) -> ChannelStatistics:
         scaled = self.low * gain, self.high * gain, self.mean * gain, self.square * gain**2
         return ChannelStatistics(*scaled, self.shape)
 

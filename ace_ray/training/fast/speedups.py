@@ -111,7 +111,7 @@ def _align_gradient(relu: nn.Module, inputs: object, output: Tensor) -> None:
 def _output(model: nn.Module, example: Tensor) -> Tensor | None:
     try:
         return model(example)
-    except (RuntimeError, ValueError, IndexError, TypeError):
+    except RuntimeError, ValueError, IndexError, TypeError:
         return None
 
 

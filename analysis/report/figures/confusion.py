@@ -40,7 +40,7 @@ def confusion(
                     text.set(rotation=45, ha="right", rotation_mode="anchor")
             axes.set_yticks(range(count), names)
         if count <= MAX_ANNOTATED:
-            for true, predicted in np.argwhere(shares >= 0.5):
+            for true, predicted in np.argwhere(shares >= 0.5).tolist():
                 share = shares[true, predicted]
                 colour = "white" if share > 40 else style.INK
                 axes.text(

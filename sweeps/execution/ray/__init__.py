@@ -13,8 +13,8 @@ if TYPE_CHECKING:
 
 @contextmanager
 def connect(
-    address: str | None, state: "SweepState", say: Callable[[str], None]
-) -> Iterator["Cluster"]:
+    address: str | None, state: SweepState, say: Callable[[str], None]
+) -> Iterator[Cluster]:
     """A cluster at `address`, or one of our own on this machine."""
     environment.for_ray(local=address is None)
     from sweeps.execution.ray.cluster import Cluster

@@ -23,12 +23,12 @@ PUPIL_LENGTH, TUNING_LENGTH, SCRATCH_LENGTH = 2.5, 1.5, 2
 class Design:
     name: str
     size: int
-    teacher: "Design | None" = None
+    teacher: Design | None = None
     kept: float | None = None  # the share of its multiply-adds, if it is pruned
     int8: bool = False
 
     @property
-    def origin(self) -> "Design | None":
+    def origin(self) -> Design | None:
         """Itself without its last step."""
         if self.int8:
             return replace(self, int8=False)
@@ -37,12 +37,12 @@ class Design:
         return replace(self, teacher=None) if self.teacher else None
 
     @property
-    def network(self) -> "Design":
+    def network(self) -> Design:
         """As it is screened: its shapes before pruning and int8."""
         return Design(name=self.name, size=self.size)
 
     @property
-    def ancestry(self) -> list["Design"]:
+    def ancestry(self) -> list[Design]:
         """The models that are made on the way to it, and itself."""
         before = self.origin if self.int8 or self.kept else self.teacher
         return [*(before.ancestry if before else []), self]

@@ -2,9 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple, TypeVar
-
-T = TypeVar("T")
+from typing import NamedTuple
 
 
 class Standing(NamedTuple):
@@ -12,12 +10,12 @@ class Standing(NamedTuple):
     cost: float
 
 
-def most_accurate(standings: Mapping[T, Standing]) -> list[T]:
+def most_accurate[T](standings: Mapping[T, Standing]) -> list[T]:
     """Of equals, the cheaper comes first."""
     return sorted(standings, key=lambda each: (-standings[each].accuracy, standings[each].cost))
 
 
-def front(standings: Mapping[T, Standing], behind: float, slack: float = 0) -> list[T]:
+def front[T](standings: Mapping[T, Standing], behind: float, slack: float = 0) -> list[T]:
     """Cheapest first: those at most `behind` the best, which no cheaper one beats by `slack`.
 
     A candidate that only equals a cheaper one is dropped.
@@ -35,7 +33,7 @@ def front(standings: Mapping[T, Standing], behind: float, slack: float = 0) -> l
     return kept
 
 
-def spread(candidates: list[T], standings: Mapping[T, Standing], count: int) -> list[T]:
+def spread[T](candidates: list[T], standings: Mapping[T, Standing], count: int) -> list[T]:
     """Of `candidates`, cheapest first, those that cover their range of cost most evenly."""
     costs = {each: math.log(max(standings[each].cost, 1e-9)) for each in candidates}
     kept = candidates[: min(count, 1)]
@@ -45,6 +43,6 @@ def spread(candidates: list[T], standings: Mapping[T, Standing], count: int) -> 
     return sorted(kept, key=candidates.index)
 
 
-def cheapest_within(standings: Mapping[T, Standing], behind: float, best: float) -> T | None:
+def cheapest_within[T](standings: Mapping[T, Standing], behind: float, best: float) -> T | None:
     close = [each for each in standings if standings[each].accuracy >= best - behind]
     return min(close, key=lambda one: (standings[one].cost, -standings[one].accuracy), default=None)
