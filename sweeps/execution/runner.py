@@ -200,7 +200,7 @@ class Runner:
             data=state.data.record(),
             goal=Goal(**spec.recommend.model_dump()),
             runs=[row.run for row in state.plan.rows],
-            notes=[*state.plan.notes, *overview.busy_timings(state)],
+            notes=[*state.plan.notes, *overview.shortfalls(state), *overview.busy_timings(state)],
             search=state.plan.search,
         )
         results = [(row, state.failure(row.evaluate)) for row in state.plan.rows]

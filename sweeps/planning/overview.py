@@ -45,6 +45,14 @@ def busy_timings(state: SweepState) -> list[str]:
     ]
 
 
+def shortfalls(state: SweepState) -> list[str]:
+    """One for each model, since its ratios and repeats meet the same obstacles."""
+    cut = (row for row in state.plan.rows if row.run.ratio and not row.run.int8)
+    made = {row.run.model: row.evaluate.model for row in cut}
+    found = {name: s.result(state.store) for name, s in made.items() if state.store.find(s)}
+    return [f"{name}: {facts.shortfall}" for name, facts in found.items() if facts.shortfall]
+
+
 def disk_bytes(state: SweepState) -> int:
     return (
         sum(stage.disk for stage in state.stages if state.todo(stage)) + state.plan.unplanned_disk

@@ -40,6 +40,7 @@ class ModelFacts(BaseModel):
     best_epoch: int
     seconds: float
     removed: float = 0.0  # the share of the chosen layers' units that pruning took
+    shortfall: str | None = None  # why pruning left it much larger than was asked
 
 
 class ModelStage(Stage[ModelFacts]):
@@ -54,7 +55,7 @@ class ModelStage(Stage[ModelFacts]):
     def columns(self, store: Store) -> dict[str, Any]:
         """Its fields of a run's `Outcome`."""
         facts = dict(self.result(store))
-        del facts["architecture"]
+        del facts["architecture"], facts["shortfall"]
         return facts | {"model_uri": store.uri_of(self, self.FILE)}
 
     def load(self, context: Context) -> nn.Module:

@@ -1,7 +1,7 @@
 """Removing the units that a score ranked lowest, and fine-tuning what is left."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from ace_ray import pruning
@@ -16,7 +16,7 @@ from sweeps.stages.widths import WidthsStage
 from sweeps.store.store import Attempt, Store
 
 if TYPE_CHECKING:
-    from torch import nn
+    from ace_ray.pruning.api import Pruned
 
 FEW_IMAGES = 1000
 
@@ -55,8 +55,8 @@ class PruneStage(ModelStage):
         from ace_ray.training import History
 
         began = time.perf_counter()
-        model, removed = self._cut(context)
-        history, seconds = History(), time.perf_counter() - began
+        pruned = self._cut(context)
+        model, history, seconds = pruned.model, History(), time.perf_counter() - began
         if self.lesson:
             teacher = self.score.model.borrow(context) if self.lesson.distill else None
             sparse = self.score.criterion.name == "magnitude-masked"
@@ -65,7 +65,7 @@ class PruneStage(ModelStage):
             )
         history.seconds += seconds
         facts = self.keep(model, history, self.score.calibration.side, context, attempt)
-        return facts.model_copy(update={"removed": removed})
+        return facts.model_copy(update={"removed": pruned.removed, "shortfall": pruned.shortfall})
 
     def _steps_on_features(self, context: Context) -> int:
         """Few images' logits say little, so `distill` first matches maps, for up to as long."""
@@ -77,7 +77,7 @@ class PruneStage(ModelStage):
         images = len(context.rows[lesson.train.side, lesson.train.name].ids)
         return min(lesson.recipe.epochs * images // BATCH, STEPS) if images <= FEW_IMAGES else 0
 
-    def _cut(self, context: Context) -> tuple[nn.Module, float]:
+    def _cut(self, context: Context) -> Pruned:
         import torch
 
         from ace_ray.training.feeds import Batches
@@ -95,9 +95,9 @@ class PruneStage(ModelStage):
             distill=self._steps_on_features(context),
             widths=self.widths.result(context.store).widths if self.widths else None,
         )
-        model = pruned.model
-        if score.on_head:
-            state = whole.state_dict()
-            state.update(model.state_dict())
-            model = pruning.restore(self.origin.net.skeleton(context), state).to(context.device)
-        return model, pruned.removed
+        if not score.on_head:
+            return pruned
+        state = whole.state_dict()
+        state.update(pruned.model.state_dict())
+        model = pruning.restore(self.origin.net.skeleton(context), state).to(context.device)
+        return replace(pruned, model=model)

@@ -24,6 +24,15 @@ import torch
 def last_first(layer):
     return -torch.arange(layer.out_features)
 """
+STUBBORN = """
+from torch import nn
+
+def build(num_classes):
+    return nn.Sequential(
+        nn.Conv2d(3, 64, 5), nn.Softmax(1), nn.AdaptiveAvgPool2d(1), nn.Flatten(),
+        nn.Linear(64, 8), nn.ReLU(), nn.Linear(8, num_classes),
+    )
+"""
 FAILING = """
 import os
 from torch import nn
@@ -160,6 +169,15 @@ def test_budgets_are_kept_and_distilling_changes_the_fine_tuning(swept):
         runs = "', '".join(pair.run_id)
         losses = f"select value from metrics where key = 'train_loss' and run_uuid in ('{runs}')"
         assert len(set(swept.query(losses))) == 4
+
+
+@pytest.mark.slow
+def test_a_pruning_that_falls_well_short_says_so(swept):
+    swept.write("runs/stubborn.py", STUBBORN)
+    edits = ["name=short", "repeats=1", "train.lr=0.01", "prune={ratios: [0.5]}"]
+    output = swept.run("run", "sweep.yaml", *edits, "models=runs/stubborn.py:build")
+    assert "1 layer could not be cut in full" in " ".join(output.split())
+    assert "feeds softmax" in (swept.folder / "runs/short/report.html").read_text()
 
 
 @pytest.mark.slow
