@@ -54,6 +54,7 @@ app.command(hidden=True)(submit.drive)
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     _open_closed_streams()
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app()
     except (ValueError, OSError) as error:

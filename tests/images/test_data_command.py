@@ -29,3 +29,9 @@ def test_it_fails_where_a_run_would(photos, write, tmp_path, capsys):
     assert "20 images in 2 classes" in capsys.readouterr().out
     data(str(root), skip_broken=True, home=tmp_path / "runs")
     assert "train/ant/bad.jpg: it is in no known image format" in capsys.readouterr().out
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(project):
+    (project.with_photos().folder / "photos/red").rename(project.folder / "photos/käfer")
+    project.env = {"PYTHONIOENCODING": "ascii"}
+    assert r"k\xe4fer" in project.run("data", "photos")
