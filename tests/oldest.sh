@@ -15,7 +15,7 @@ venv/bin/python - > oldest.txt <<'PYTHON'
 import re, tomllib
 with open("source/pyproject.toml", "rb") as file:
     for needed in tomllib.load(file)["project"]["dependencies"]:
-        print(re.fullmatch(r"([^,]+>=[^,]+)(,.*)?", needed)[1].replace(">=", "=="))
+        print(re.fullmatch(r"(.+>=[^,]+)(,.*)?", needed)[1].replace(">=", "=="))
 PYTHON
 index=$(venv/bin/pip config get global.index-url 2> /dev/null || echo "${PIP_INDEX_URL:-}")
 venv/bin/uv pip install --quiet --python venv ${index:+--default-index "$index"} \
