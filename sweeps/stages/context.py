@@ -1,5 +1,6 @@
 """What a stage's body is given besides the stage."""
 
+import ctypes
 import gc
 import os
 import platform
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from ace_ray.images import Catalogue
     from ace_ray.measuring import Patience
 
-LARGE_BYTES = 3 << 29
+LARGE_BYTES = 5 << 28
 LOGICAL_GPUS = "ACE_RAY_LOGICAL_GPUS"  # set on a node that advertises GPUs that it does not have
 LEAST_DRIVERS = {"11": 450, "12": 525, "13": 580}  # by CUDA's major version
 
@@ -86,6 +87,8 @@ class Context:
         # Traced models sit in reference cycles, and Python collects by count, not by size.
         if psutil.Process().memory_info().rss > LARGE_BYTES:
             gc.collect()
+            if platform.libc_ver()[0] == "glibc":  # which would keep the largest stage's heap
+                ctypes.CDLL(None).malloc_trim(0)
         return _working_card() if self.device == "cuda" else processor()
 
 

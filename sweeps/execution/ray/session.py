@@ -1,5 +1,6 @@
 """Starting Ray so that it listens on loopback, calls nobody and leaves nothing behind."""
 
+import gc
 import os
 import signal
 import subprocess
@@ -42,7 +43,16 @@ def session(address: str | None) -> Iterator[Path]:
             signal.signal(signal.SIGTERM, on_sigterm)
             yield scratch
         finally:
-            ray.shutdown()
+            _shut_down()
+
+
+def _shut_down() -> None:
+    """Ray ends the process, without a word, if another thread collects a reference meanwhile."""
+    gc.disable()
+    try:
+        ray.shutdown()
+    finally:
+        gc.enable()
 
 
 def _join(address: str) -> None:
