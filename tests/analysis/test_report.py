@@ -102,7 +102,8 @@ def test_eleven_models_and_forty_variants(browser, tmp_path):
     figures = {"tradeoff": 1, "pruning": 1, "ranks": 4, "learning": 2, "confusion": 1}
     assert {name: page.locator(f"#{name} svg").count() for name in figures} == figures
     assert "62.0" in page.inner_text("#identifiability")
-    assert all(x in page.inner_text("#methods") for x in ("torch 2.9", "simulated proc", "seeds"))
+    methods = page.inner_text("#methods")
+    assert all(x in methods for x in ("torch 2.16", "simulated proc", "seeds"))
     assert len(rows(tmp_path / "tables/verdicts-all.csv")) == 51 * 50 // 2
     verdicts = {(r["a"], r["b"]): r for r in rows(tmp_path / "tables/verdicts-all.csv")}
     unpruned = rows(tmp_path / "tables/verdicts-unpruned.csv")
