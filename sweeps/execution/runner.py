@@ -66,6 +66,8 @@ class Runner:
                 if state.data.split:
                     self._publish(patient=False)
                 raise
+            for shortfall in overview.shortfalls(state):
+                self._progress.say(shortfall, "yellow")
             self._progress.step("Writing the report")
             self._publish(patient=True)
             summary = self._recorder.settle(self._report, True, self._on_wait)
