@@ -5,6 +5,8 @@ Every choice follows from the images' own pixels, so none depends on shards or o
 
 import heapq
 from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
@@ -31,11 +33,24 @@ def sample(batches: Batches) -> Tensor:
     return torch.stack([image for *_, image in sorted(heap) if image.shape == shape])
 
 
-def least_fingerprint(gather: Gather, count: int) -> int:
-    """The fingerprint that `count` images of all the shards reach. The model is not run."""
-    if count >= MOST_IMAGES:
-        return 0
-    return min(heapq.nlargest(count, Counter(gather(_census)).elements()), default=0)
+@dataclass
+class Census:
+    """The images of all the shards. They are read only if asked about, and no model is run."""
+
+    gather: Gather
+
+    @cached_property
+    def _fingerprints(self) -> list[int]:
+        return list(Counter(self.gather(_census)).elements())
+
+    def __len__(self) -> int:
+        return len(self._fingerprints)
+
+    def least_fingerprint(self, count: int) -> int:
+        """The one that `count` images reach."""
+        if count >= MOST_IMAGES:
+            return 0
+        return min(heapq.nlargest(count, self._fingerprints), default=0)
 
 
 def _census(_: nn.Module, batches: Batches) -> Statistics:

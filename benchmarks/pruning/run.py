@@ -51,7 +51,10 @@ CASES = {
     "fibernet": Case(model="fibernet", layers="all", amounts=HALF),
     "resnet18": Case(model="resnet18", layers=BLOCKS, amounts=ratios(0.3, 0.5)),
     "resnet18-other-classes": Case(
-        model="resnet18", layers=BLOCKS, amounts=ratios(0.3) | DISTILLED, other_classes=True
+        model="resnet18", layers=BLOCKS, amounts=ratios(0.3), other_classes=True
+    ),
+    "resnet18-distill": Case(
+        model="resnet18", layers=BLOCKS, amounts=DISTILLED, other_classes=True
     ),
 }
 

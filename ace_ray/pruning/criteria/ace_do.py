@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ace_ray.pruning.calibration import least_fingerprint
+from ace_ray.pruning.calibration import Census
 from ace_ray.pruning.criteria.curvature import Block, Curvature, blocks_of
 from ace_ray.pruning.criteria.elimination import View, removal_effects
 from ace_ray.pruning.graph.calls import layers_of
@@ -40,11 +40,12 @@ def effect_scores(
     for index, group in enumerate(groups):
         owner[group.units] = index
     read = {name: set(owner[unit_map.inputs(name)].tolist()) - {-1} for name in unit_map.uses}
-    readers = {name: blocks_of(unit_map, name) for name, indices in read.items() if indices}
+    census = Census(gather)
+    readers = {name: blocks_of(unit_map, name, census) for name, indices in read.items() if indices}
     last_reader = {index: name for name in readers for index in read[name]}
     layers = layers_of(model)
     work = sum(layers[name].weight.numel() * unit_map.uses[name].positions for name in readers)
-    backward = least_fingerprint(gather, max(BACKWARD_WORK // max(work, 1), FEWEST_BACKWARD))
+    backward = census.least_fingerprint(max(BACKWARD_WORK // max(work, 1), FEWEST_BACKWARD))
     statistics = gather(Curvature(readers=readers, backward=backward))
 
     views: dict[int, list[View]] = defaultdict(list)

@@ -9,19 +9,22 @@ others at the same position. For a 3x3 kernel that is 729 times less algebra.
 """
 
 from collections import defaultdict
+from collections.abc import Sized
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ace_ray.pruning.algebra import NARROW, WIDEST, gram
+from ace_ray.pruning.algebra import WIDEST, gram
 from ace_ray.pruning.calibration import chunk_size, fastest_layout
 from ace_ray.pruning.graph.calls import Call, Intercept
 from ace_ray.pruning.graph.units import Ids, UnitMap
 from ace_ray.pruning.statistics import Statistics
 from ace_ray.running import Batches, evaluating, fingerprints, for_model, images_of, logits_of
 
+NARROW = 1200
+"""Up to this many inputs H is exact, and up to twice as many if the images can fill it."""
 BLOCK = 1024
 """A matrix wider than WIDEST keeps only diagonal blocks of about this width."""
 EVEN_SHARE = 0.05
@@ -43,7 +46,7 @@ class Block:
     """The unit behind each row of H."""
 
 
-def blocks_of(unit_map: UnitMap, name: str) -> list[Block]:
+def blocks_of(unit_map: UnitMap, name: str, images: Sized) -> list[Block]:
     use, ids = unit_map.uses[name], unit_map.inputs(name)
     columns = np.arange(len(ids) * len(use.live_taps)).reshape(len(ids), -1)[:, use.live_taps]
     rows = len(unit_map.outputs[name]) // use.groups
@@ -51,7 +54,7 @@ def blocks_of(unit_map: UnitMap, name: str) -> list[Block]:
     for group, channels in enumerate(np.split(np.arange(len(ids)), use.groups)):
         outputs = slice(group * rows, (group + 1) * rows)
         flat, owners = columns[channels].ravel(), ids[channels].repeat(columns.shape[1])
-        if len(flat) <= NARROW:
+        if _is_exact(len(flat), use.positions, images):
             blocks.append(Block(outputs=outputs, columns=flat, taps=1, units=owners))
             continue
         flat = flat[np.argsort(owners, kind="stable")]
@@ -66,6 +69,13 @@ def blocks_of(unit_map: UnitMap, name: str) -> list[Block]:
                 for i in np.array_split(np.arange(len(alike)), pieces)
             ]
     return blocks
+
+
+def _is_exact(width: int, positions: int, images: Sized) -> bool:
+    """Pooling 256 channels of 3x3 costs a ResNet accuracy, and pooling 512 next to none."""
+    if NARROW < width <= 2 * NARROW:
+        return len(images) * min(positions, POSITIONS) >= 2 * width
+    return width <= NARROW
 
 
 class _Moments:

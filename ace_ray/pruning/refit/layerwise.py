@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ace_ray.pruning.algebra import NARROW, WIDEST
+from ace_ray.pruning.algebra import WIDEST
 from ace_ray.pruning.calibration import chunk_size, fastest_layout, sample
 from ace_ray.pruning.graph.calls import layers_of
 from ace_ray.pruning.graph.surgery import Keep
@@ -31,10 +31,10 @@ from ace_ray.running import Batches, evaluating, fingerprints, for_model
 MEMORY = 2**30
 """Bytes, for the paused passes and for one layer's rows."""
 MOST_PAIRS = 128
-LEAST_WORK, WORK_SHARE = 2**35, 1 / 12
-"""A wide 3x3 layer may spend that many multiply-adds, or that share of a pass over the images."""
-FEWEST_ROWS_PER_INPUT = 4
-"""With fewer, fitting each tap by itself gains nothing over one map for all of them."""
+NARROW = 1200
+"""Up to this many inputs, a layer's fit costs little beside running the model."""
+FEWEST_ROWS_PER_INPUT = 2
+"""With fewer, one map between channels stands in for a fit of each tap."""
 
 
 def refit(
@@ -56,8 +56,6 @@ def refit(
             survey(model, for_model(images[:2], model, layout)) for model, layout in layouts.items()
         )
         calls, layers, uses = Counter(s.name for s in stops), layers_of(original), unit_map.uses
-        macs = sum(layers[name].weight.numel() * use.positions for name, use in uses.items())
-        work = max(LEAST_WORK, int(WORK_SHARE * macs * len(images)))
         size = max(min(chunk_size(images, original), 256), -(-len(images) // MOST_PAIRS))
         chunks = images.split(size)
         pairs: list[Pair] = []
@@ -79,28 +77,31 @@ def refit(
                 )
                 pairs.append(Pair(original=first, pruned=second, seeds=fingerprints(chunk)))
             if damaged:
-                _repair(pairs, index, stop, read, made, work, masked=name in masked)
+                rows = len(images) * uses[name].positions
+                _repair(pairs, index, stop, read, made, rows, masked=name in masked)
             if narrowed and stop.reader is not None and calls[stop.reader] == 1:
                 remaining = torch.from_numpy(keep[unit_map.outputs[stop.reader]])
                 _turn(pairs, index, layers[stop.reader].weight[remaining])
 
 
 def _repair(
-    pairs: list[Pair], index: int, stop: Stop, read: Keep, made: Keep, work: int, *, masked: bool
+    pairs: list[Pair], index: int, stop: Stop, read: Keep, made: Keep, total: int, *, masked: bool
 ) -> None:
-    """`read` and `made` say which of the original layer's inputs and outputs stay."""
+    """`read` and `made` say which of the original layer's inputs and outputs stay.
+
+    The images have `total` rows for it.
+    """
     call, original = pairs[0].pruned.advance(index), pairs[0].original.advance(index).weight
     outputs = torch.from_numpy(np.flatnonzero(made)).to(original.device)
     width, taps = call.weight[0].numel(), call.weight[0, 0].numel()
     enough, weights = sampling.rows_needed(width, len(outputs)), True
     if taps > 1 and call.groups == 1 and not masked:
-        rows = sampling.channels(pairs, index, sampling.rows_needed(len(read), len(read)))
-        fit_channels(call, original[outputs], torch.from_numpy(read).to(original.device), rows)
+        if scarce := total < FEWEST_ROWS_PER_INPUT * width:
+            rows = sampling.channels(pairs, index, sampling.rows_needed(len(read), len(read)))
+            fit_channels(call, original[outputs], torch.from_numpy(read).to(original.device), rows)
         if width > NARROW and taps <= 9:
-            enough = min(enough, work // width**2)
             # A layer that lost no input and feeds no sum has only earlier errors to correct.
-            hurt = not read.all() or stop.shortcut is not None
-            weights = hurt and enough >= FEWEST_ROWS_PER_INPUT * width
+            weights = not scarce and (not read.all() or stop.shortcut is not None)
     most = MEMORY // (8 * (width * call.groups + 3 * len(outputs))) if width <= WIDEST else WIDEST
     enough = enough if weights else SPREAD_ROWS // 2
     rows = sampling.patches(pairs, index, stop.shortcut, outputs, enough, most)

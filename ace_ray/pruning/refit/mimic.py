@@ -26,6 +26,8 @@ STEPS, BATCH = 250, 16
 RATE, WARM_UP = 2e-3, 10
 MEASURED = 32
 """Views on which the layers are whitened, and the result is checked."""
+KEPT = 0.5
+"""Of what the steps learn. All of it suits these few images, and others less."""
 LOGITS = 0.25
 """The weight of the predictions' divergence, beside the map's relative error."""
 
@@ -107,6 +109,8 @@ def mimic(
                 comparison.error(draw(BATCH), changes).backward()
             optimizer.step()
             optimizer.zero_grad()
+        for delta in deltas:
+            delta.mul_(KEPT)
         views, layers = draw(MEASURED), layers_of(pruned)
         if comparison.error(views, changes) < comparison.error(views, {}):
             for name, change in changes.items():
