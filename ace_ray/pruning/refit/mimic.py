@@ -26,8 +26,6 @@ STEPS, BATCH = 250, 16
 RATE, WARM_UP = 2e-3, 10
 MEASURED = 32
 """Views on which the layers are whitened, and the result is checked."""
-KEPT = 0.5
-"""Of what the steps learn. All of it suits these few images, and others less."""
 LOGITS = 0.25
 """The weight of the predictions' divergence, beside the map's relative error."""
 
@@ -88,15 +86,18 @@ def mimic(
 ) -> None:
     """Changes the weights of `pruned`. The other arguments are those of `layerwise.refit`.
 
-    Steps that leave it no closer on fresh views are dropped.
+    A fifth of the images train nothing, and choose whether all, half or none of the change stays.
     """
     with evaluating(original), evaluating(pruned):
         images = sample(batches)
         layout = fastest_layout(pruned, images)
         random = torch.Generator().manual_seed(0)
 
-        def draw(count: int) -> Tensor:
-            return for_model(variations(images, count, random), pruned, layout)
+        held = len(images) // 5
+        judges = images[:held] if held else images
+
+        def draw(count: int, among: Tensor = images[held:]) -> Tensor:
+            return for_model(variations(among, count, random), pruned, layout)
 
         comparison = _Comparison(pruned=pruned, original=original, unit_map=unit_map, keep=keep)
         changes = changes_for(pruned, draw(MEASURED), masked)
@@ -109,10 +110,16 @@ def mimic(
                 comparison.error(draw(BATCH), changes).backward()
             optimizer.step()
             optimizer.zero_grad()
-        for delta in deltas:
-            delta.mul_(KEPT)
-        views, layers = draw(MEASURED), layers_of(pruned)
-        if comparison.error(views, changes) < comparison.error(views, {}):
+        views, learnt = draw(MEASURED, judges), [delta.nan_to_num() for delta in deltas]
+
+        def keeping(share: float) -> float:
+            for delta, whole in zip(deltas, learnt, strict=True):
+                delta.copy_(share * whole)
+            return float(comparison.error(views, changes))
+
+        if share := min((0, 0.5, 1), key=keeping):
+            keeping(share)
+            layers = layers_of(pruned)
             for name, change in changes.items():
                 layers[name].weight.copy_(change.applied_to(layers[name].weight))
 
