@@ -4,6 +4,8 @@ from torch import Tensor
 
 WIDEST = 4608
 """The widest matrix that is kept whole: 170 MB in double precision."""
+NARROW = 1200
+"""Up to this many inputs, a layer's algebra costs little beside running the model."""
 STRIP = 256
 
 

@@ -16,15 +16,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ace_ray.pruning.algebra import WIDEST, gram
+from ace_ray.pruning.algebra import NARROW, WIDEST, gram
 from ace_ray.pruning.calibration import chunk_size, fastest_layout
 from ace_ray.pruning.graph.calls import Call, Intercept
 from ace_ray.pruning.graph.units import Ids, UnitMap
 from ace_ray.pruning.statistics import Statistics
 from ace_ray.running import Batches, evaluating, fingerprints, for_model, images_of, logits_of
 
-NARROW = 1200
-"""Up to this many inputs H is exact, and up to twice as many if the images can fill it."""
 BLOCK = 1024
 """A matrix wider than WIDEST keeps only diagonal blocks of about this width."""
 EVEN_SHARE = 0.05

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ace_ray.pruning.algebra import WIDEST
+from ace_ray.pruning.algebra import NARROW, WIDEST
 from ace_ray.pruning.calibration import chunk_size, fastest_layout, sample
 from ace_ray.pruning.graph.calls import layers_of
 from ace_ray.pruning.graph.surgery import Keep
@@ -31,8 +31,6 @@ from ace_ray.running import Batches, evaluating, fingerprints, for_model
 MEMORY = 2**30
 """Bytes, for the paused passes and for one layer's rows."""
 MOST_PAIRS = 128
-NARROW = 1200
-"""Up to this many inputs, a layer's fit costs little beside running the model."""
 FEWEST_ROWS_PER_INPUT = 2
 """With fewer, one map between channels stands in for a fit of each tap."""
 
@@ -77,8 +75,8 @@ def refit(
                 )
                 pairs.append(Pair(original=first, pruned=second, seeds=fingerprints(chunk)))
             if damaged:
-                rows = len(images) * uses[name].positions
-                _repair(pairs, index, stop, read, made, rows, masked=name in masked)
+                total = len(images) * uses[name].positions
+                _repair(pairs, index, stop, read, made, total, masked=name in masked)
             if narrowed and stop.reader is not None and calls[stop.reader] == 1:
                 remaining = torch.from_numpy(keep[unit_map.outputs[stop.reader]])
                 _turn(pairs, index, layers[stop.reader].weight[remaining])

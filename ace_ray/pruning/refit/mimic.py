@@ -112,13 +112,16 @@ def mimic(
             optimizer.zero_grad()
         views, learnt = draw(MEASURED, judges), [delta.nan_to_num() for delta in deltas]
 
-        def keeping(share: float) -> float:
+        def scale_to(share: float) -> None:
             for delta, whole in zip(deltas, learnt, strict=True):
                 delta.copy_(share * whole)
+
+        def error_at(share: float) -> float:
+            scale_to(share)
             return float(comparison.error(views, changes))
 
-        if share := min((0, 0.5, 1), key=keeping):
-            keeping(share)
+        if share := min((0, 0.5, 1), key=error_at):
+            scale_to(share)
             layers = layers_of(pruned)
             for name, change in changes.items():
                 layers[name].weight.copy_(change.applied_to(layers[name].weight))
