@@ -38,6 +38,7 @@ class Recipe:
     patience: int | None = None  # epochs without a better validation score before stopping
     precision: Precision = "auto"
     frozen_share: float = added(0.0)  # of the convolutions, from the input on, that do not learn
+    frozen_norms: bool = added(False)  # whether BatchNorm keeps the statistics that it came with
 
     def rate_at(self, progress: float) -> float:
         """The learning rate once `progress`, from 0 to 1, of the training is done."""

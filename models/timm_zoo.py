@@ -15,7 +15,7 @@ from models.names import TIMM
 
 # timm scales a MobileNet's head by its number of classes. With ten, the first logits are so large
 # that the first steps wreck the pretrained features.
-HEAD_STD = 0.01
+HEAD_STD = 0.001
 
 _DRAWS = ("normal_", "uniform_", "kaiming_normal_", "kaiming_uniform_")
 

@@ -1,4 +1,4 @@
-"""Holding part of a classifier still: its first layers, or all but its head."""
+"""Holding part of a classifier still: its first layers, its statistics, or all but its head."""
 
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -87,6 +87,12 @@ def holding_first(model: nn.Module, example: Tensor, share: float) -> AbstractCo
     first = order[: convs[int(share * len(convs))] if convs else 0]
     params = {param for module in first for param in module.parameters(recurse=False)}
     return _holding(model, params, [module for module in first if _is_layer(module)])
+
+
+def holding_norms(model: nn.Module) -> AbstractContextManager:
+    """BatchNorm still learns its scales and shifts, but normalises as it does in evaluation."""
+    norms = [each for each in model.modules() if isinstance(each, nn.BatchNorm1d | nn.BatchNorm2d)]
+    return _holding(model, (), norms)
 
 
 def _is_layer(module: nn.Module) -> bool:

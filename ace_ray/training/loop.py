@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from ace_ray.training.balancing import copies_of, shares_of
 from ace_ray.training.evaluating import batch_size_for, predict
 from ace_ray.training.fast.speedups import sped_up
 from ace_ray.training.feeds import Feed, sample
-from ace_ray.training.frozen import holding_first
+from ace_ray.training.frozen import holding_first, holding_norms
 from ace_ray.training.norms import catching_up
 from ace_ray.training.optimizers import FusedOptimizer
 from ace_ray.training.state import EpochScores, History, State
@@ -64,6 +64,7 @@ def fit(
     with (
         torch.random.fork_rng(devices=[device] if device.type == "cuda" else []),
         holding_first(model, example, recipe.frozen_share),
+        holding_norms(model) if recipe.frozen_norms else nullcontext(),
         sped_up(model, example, recipe.precision, shown * recipe.epochs) as fast,
         catching_up(model) as prepare_norms,
         ExitStack() as stack,

@@ -36,6 +36,9 @@ class TrainSettings(Grid):
     frozen_share: Many[Share] = Field(
         default=[0.0], description="The share of the convolutions, from the input on, held still."
     )
+    frozen_norms: Many[bool] = Field(
+        default=[False], description="BatchNorm keeps the statistics that it came with."
+    )
     teacher: Many[str | None] = Field(
         default=[None], description="The label of the sweep's model to learn from."
     )

@@ -26,6 +26,16 @@ def test_a_spread_covers_the_range_of_cost():
     assert picking.spread(["fast"], FIELD, 0) == picking.spread([], FIELD, 3) == []
 
 
+def test_the_most_accurate_gives_way_only_to_its_own_kind():
+    def kind(name):
+        return name in ("best", "middling", "hopeless")
+
+    assert picking.capped(FIELD, 0, kind) == FIELD
+    assert picking.capped(FIELD, 0.01, kind) == FIELD
+    assert picking.most_accurate(picking.capped(FIELD, 0.05, kind))[0] == "middling"
+    assert picking.capped({}, 0.05, kind) == {}
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_the_cheapest_within_any_gap_is_on_the_front(seed):
     random = np.random.default_rng(seed)

@@ -84,6 +84,16 @@ def test_the_layers_that_run_first_are_held_with_their_statistics(share, held):
     assert all(param.requires_grad for param in model.parameters())
 
 
+@pytest.mark.parametrize("held", [False, True])
+def test_frozen_norms_keep_their_statistics_and_still_learn(held):
+    torch.manual_seed(0)
+    model = Backwards()
+    fit(model, colours(48, 0), colours(12, 1), Recipe(epochs=1, frozen_norms=held))
+    norms = [each for each in model.modules() if isinstance(each, nn.BatchNorm2d)]
+    assert [bool((norm.running_var == 1).all()) for norm in norms] == [held] * 4
+    assert all(norm.bias.any() for norm in norms)
+
+
 def views_of_a_ruler(augment, side, size, draws):
     """Red says how far down the stored image a pixel was, and green how far across, from 0 to 1."""
     steps = ((torch.arange(side) + 0.5) / side * 255).round()

@@ -1,7 +1,7 @@
 """Which candidates go on, from their accuracies and costs alone."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import NamedTuple
 
 
@@ -46,3 +46,15 @@ def spread[T](candidates: list[T], standings: Mapping[T, Standing], count: int) 
 def cheapest_within[T](standings: Mapping[T, Standing], behind: float, best: float) -> T | None:
     close = [each for each in standings if standings[each].accuracy >= best - behind]
     return min(close, key=lambda one: (standings[one].cost, -standings[one].accuracy), default=None)
+
+
+def capped[T](
+    standings: Mapping[T, Standing], leeway: float, kind: Callable[[T], Hashable]
+) -> dict[T, Standing]:
+    """The most accurate gives way to the cheapest of its kind within `leeway`, which then leads."""
+    if not standings:
+        return {}
+    best = most_accurate(standings)[0]
+    alike = {each: standings[each] for each in standings if kind(each) == kind(best)}
+    leader = standings[cheapest_within(alike, leeway, standings[best].accuracy) or best]
+    return {each: one for each, one in standings.items() if one.accuracy <= leader.accuracy}

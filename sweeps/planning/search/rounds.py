@@ -104,7 +104,9 @@ class SearchPlanner:
                 seconds=1 + count * guesses[design] * (1 + (design == mirror)),
             )
         timed = [*self._screens, *self._from_scratch]
-        return [*self._screens.values(), *(s for design in timed for s in self._timing(design))]
+        timings = (stage for design in timed for stage in self._timing(design))
+        decoded_now = (space.data.table(design.size) for design in self._from_scratch)
+        return [*self._screens.values(), *timings, *decoded_now]
 
     def _take_screens(self) -> None:
         done = {d: s.result(self.store) for d, s in self._screens.items() if self.store.find(s)}
@@ -118,11 +120,12 @@ class SearchPlanner:
     def _contenders(self) -> list[Design]:
         """The likeliest to be the most accurate, and a spread of those that are cheaper."""
         allowance = self.workshop.space.allowance
+        screened = picking.capped(self._screened, allowance.leeway, lambda design: design.name)
         ceilings: dict[str, Design] = {}
-        for design in picking.most_accurate(self._screened):
+        for design in picking.most_accurate(screened):
             ceilings.setdefault(design.name, design)
         top = list(ceilings.values())[: allowance.ceilings]
-        hopes = self._hopes(self._screened)
+        hopes = self._hopes(screened)
         cheaper = [d for d in picking.front(hopes, HOPELESS[SCREEN]) if d not in top]
         spread = picking.spread(cheaper, hopes, allowance.contenders)
         return [*top, *spread, *self._from_scratch]

@@ -14,7 +14,7 @@ from sweeps.spec.schema import Spec
 
 @dataclass(frozen=True, kw_only=True)
 class Backbone:
-    lr: float = 1e-3
+    lr: float = 5e-4
     int8_gain: float = 1.0  # how much faster int8 is likely to make it; ReLU networks gain most
     prunes: bool = False  # whether pruning has been seen to repay its fine-tuning
 
@@ -24,7 +24,7 @@ BACKBONES = {
     "timm/mobilenetv3_small_100.lamb_in1k": Backbone(),
     "timm/mobilenetv3_large_100.ra_in1k": Backbone(int8_gain=1.3, prunes=True),
     "timm/efficientnet_b0.ra_in1k": Backbone(int8_gain=1.3),
-    "timm/resnet18.a1_in1k": Backbone(lr=2e-3, int8_gain=3, prunes=True),
+    "timm/resnet18.a1_in1k": Backbone(lr=8e-4, int8_gain=3, prunes=True),
 }
 FURTHER_BACKBONES = {
     "timm/mobilenetv2_100.ra_in1k": Backbone(int8_gain=2, prunes=True),
@@ -35,6 +35,8 @@ SIZES, FURTHER_SIZES = (32, 48, 64, 96, 128, 160, 224), (192, 288)
 MOST_ENLARGED = 4  # pretrained networks gain from enlarging tiny images, up to about this factor
 SAMPLED = 24  # images that tell the set's own size
 IMAGES_SEEN = 17_000  # by one fine-tuning, where the limits on its epochs allow
+# With few photos, a network that normalises by their batches ends below its own frozen features.
+GENTLE = {"frozen_share": 0.4, "frozen_norms": True, "label_smoothing": 0.1}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +45,7 @@ class Allowance:
 
     pass_seconds: float  # the dearest network to train, by its inspection's guess
     ceilings: int  # of the most accurate in screening, each another network
+    leeway: float = 0  # given up for a smaller size: fine-tuning closes most of a screening's gap
     contenders: int  # along the front of accuracy against cost
     pupils: int
     pruned: int
@@ -52,7 +55,14 @@ class Allowance:
 
 ALLOWANCES = {
     "quick": Allowance(
-        pass_seconds=3e-3, ceilings=1, contenders=3, pupils=0, pruned=0, kept=(), finalists=2
+        pass_seconds=3e-3,
+        ceilings=1,
+        leeway=0.05,
+        contenders=2,
+        pupils=0,
+        pruned=0,
+        kept=(),
+        finalists=1,
     ),
     "standard": Allowance(
         pass_seconds=7e-3, ceilings=2, contenders=4, pupils=4, pruned=2, kept=(0.5,), finalists=4
@@ -111,11 +121,12 @@ class Space:
             "epochs": round(epochs * length),
             "batch_size": 32 if count >= 400 else 16,  # 64 doubles the memory and gains nothing
             "optimizer": "adamw",
-            "lr": self.backbones[name].lr if name in self.backbones else 2e-3,
+            "lr": 2e-3,
             "weight_decay": 0.01,
             "schedule": "one-cycle",
             "augment": "flip-zoom" if flips else "zoom",
-            "frozen_share": 0.4 if name in self.backbones else 0,
         }
+        if backbone := self.backbones.get(name):
+            chosen |= {"lr": backbone.lr, **GENTLE}
         told = self.spec.train.model_dump(exclude_unset=True)
         return chosen | {setting: value for setting, (value,) in told.items()}
