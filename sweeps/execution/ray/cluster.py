@@ -25,6 +25,7 @@ from sweeps.stages.shards import Part, TableStage, shard_file
 from sweeps.store.keys import within
 
 SHARED_SHARE = 0.4  # of the smallest object store; tables beyond it are streamed
+SHARED_BYTES_A_CPU = 640 << 20  # few trials at once save little by sharing
 
 
 class Cluster:
@@ -36,8 +37,7 @@ class Cluster:
         self._rows: dict[tuple[int, str], ray.ObjectRef] = {}
         self._requests: dict[int, Request] = {}  # by the size of a cohort
         await_workers(state.spec.resources, say)
-        stores = [node["Resources"].get("object_store_memory", math.inf) for node in ray.nodes()]
-        self._room = SHARED_SHARE * min(stores)
+        self._room = min(_room_on(node["Resources"]) for node in ray.nodes())
         request(state.spec.resources, 1)  # one that can never be met is refused before any work
 
     def perform(self, stage: Stage, ready: Sequence[Stage]) -> None:
@@ -109,6 +109,12 @@ class Cluster:
             self._room -= size
         row_bytes = math.prod(facts.shape) * np.dtype(facts.dtype).itemsize
         return OpenTable(shards=shards, row_bytes=row_bytes)
+
+
+def _room_on(resources: dict[str, float]) -> float:
+    """Bytes for shared tables. A head that runs no trials has no CPUs to Ray."""
+    store, cpus = (resources.get(name, math.inf) for name in ("object_store_memory", "CPU"))
+    return min(SHARED_SHARE * store, SHARED_BYTES_A_CPU * cpus)
 
 
 @contextmanager

@@ -49,7 +49,7 @@ def cheapest_within[T](standings: Mapping[T, Standing], behind: float, best: flo
 
 
 def capped[T](
-    standings: Mapping[T, Standing], leeway: float, kind: Callable[[T], Hashable]
+    standings: Mapping[T, Standing], leeway: float, kind: Callable[[T], Hashable] = type
 ) -> dict[T, Standing]:
     """The most accurate gives way to the cheapest of its kind within `leeway`, which then leads."""
     if not standings:

@@ -43,6 +43,7 @@ class SearchPlanner:
     _screened: Standings = field(default_factory=dict)
     _tried: Standings = field(default_factory=dict)  # on the first fold
     _entered: dict[Design, str] = field(default_factory=dict)  # in which round it was trained
+    _passed_over: set[Design] = field(default_factory=set)  # for a cheaper one that ties with them
 
     def draw(self) -> Plan:
         for name, stages in self._rounds():
@@ -62,7 +63,9 @@ class SearchPlanner:
         self._take(contenders)
         if not self._tried:
             return self._finals(contenders)  # their failures are then the sweep's
-        teacher = picking.most_accurate(self._tried)[0]
+        leading = picking.capped(self._tried, allowance.tie)
+        self._passed_over = self._tried.keys() - leading.keys()
+        teacher = picking.most_accurate(leading)[0]
         # It is a finalist whatever comes, and its trainings fill the gaps between rounds.
         self.plan.settled += [s for row in self._rows(teacher) for s in (row.evaluate, *row.folds)]
 
@@ -141,7 +144,11 @@ class SearchPlanner:
         return [replace(design, teacher=teacher) for design in nearest + others]
 
     def _promising(self, after: str) -> list[Design]:
-        return picking.front(self._hopes(self._tried), HOPELESS[after], self.judging.margin / 2)
+        return picking.front(self._hopes(self._running), HOPELESS[after], self.judging.margin / 2)
+
+    @property
+    def _running(self) -> Standings:
+        return {d: each for d, each in self._tried.items() if d not in self._passed_over}
 
     def _hopes(self, standings: Standings) -> Standings:
         """Each at the cost that it is likely to end with, if it could come within the budget."""
@@ -159,8 +166,8 @@ class SearchPlanner:
     def _finalists(self, teacher: Design) -> list[Design]:
         """The most accurate; then the cheapest at each distance from it, the likeliest first."""
         limit = self.workshop.space.spec.recommend.budget
-        fitting = {d: each for d, each in self._tried.items() if not limit or each.cost <= limit}
-        fitting = fitting or dict([min(self._tried.items(), key=lambda item: item[1].cost)])
+        fitting = {d: each for d, each in self._running.items() if not limit or each.cost <= limit}
+        fitting = fitting or dict([min(self._running.items(), key=lambda item: item[1].cost)])
         best, margin = max(each.accuracy for each in fitting.values()), self.judging.margin
         gaps = (margin / 2, max(WORTH_HAVING, 1.5 * margin), margin, 0, 1.5 * margin)
         wanted = [picking.cheapest_within(fitting, gap, best) for gap in gaps]

@@ -47,6 +47,7 @@ class Allowance:
     ceilings: int  # of the most accurate in screening, each another network
     leeway: float = 0  # given up for a smaller size: fine-tuning closes most of a screening's gap
     contenders: int  # along the front of accuracy against cost
+    tie: float = 0.01  # a lead on one fold that is noise, and not worth a dearer teacher
     pupils: int
     pruned: int
     kept: tuple[float, ...]  # the shares of multiply-adds that pruning keeps
@@ -68,7 +69,14 @@ ALLOWANCES = {
         pass_seconds=7e-3, ceilings=2, contenders=4, pupils=4, pruned=2, kept=(0.5,), finalists=4
     ),
     "thorough": Allowance(
-        pass_seconds=1, ceilings=4, contenders=8, pupils=8, pruned=5, kept=(0.6, 0.35), finalists=8
+        pass_seconds=1,
+        ceilings=4,
+        contenders=8,
+        tie=0,
+        pupils=8,
+        pruned=5,
+        kept=(0.6, 0.35),
+        finalists=8,
     ),
 }
 
