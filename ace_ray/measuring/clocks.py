@@ -1,11 +1,15 @@
 """Times a call, and notices when the machine was too busy for the figure to be trusted."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import cycle
 from time import perf_counter, process_time, sleep, thread_time
 
 import numpy as np
 import psutil
+from numpy.lib.stride_tricks import sliding_window_view
 
 _WARM_UP_SECONDS = 0.01
 _TIMED_SECONDS = 0.06
@@ -44,7 +48,8 @@ class Stopwatch:
     def time(self, call: Callable[[], object], *, at_least: int, span: float = 0) -> Durations:
         """Warms up, and keeps the quickest attempt of `span` seconds, or of more if all are busy.
 
-        A virtual machine's neighbours can halve its speed for a second, and leave no sign.
+        A virtual machine's neighbours can slow one of its cores for seconds, and leave no sign. So
+        the span tries each core in turn, and looks for a lull of `at_least` calls.
         """
         end = perf_counter() + span
         first = self._attempt(call, at_least=1, seconds=0)
@@ -53,8 +58,10 @@ class Stopwatch:
         else:
             self._attempt(call, at_least=0, seconds=_WARM_UP_SECONDS - first.wall[0])
             best = self._attempt(call, at_least=at_least, seconds=_TIMED_SECONDS)
-        while perf_counter() < end:
-            best = self._better(best, call, at_least)
+        with _roaming(self.on_this_thread) as move_on:
+            while perf_counter() < end:
+                move_on()
+                best = self._better(best, call, at_least, lull=True)
         pause = 0.0
         while best.busy and self.patience.seconds > pause + best.wall.sum():
             start = perf_counter()
@@ -64,11 +71,15 @@ class Stopwatch:
             pause = _PAUSE_SECONDS
         return best
 
-    def _better(self, best: Durations, call: Callable[[], object], at_least: int) -> Durations:
-        again = self._attempt(call, at_least=at_least, seconds=_TIMED_SECONDS)
+    def _better(
+        self, best: Durations, call: Callable[[], object], at_least: int, lull: bool = False
+    ) -> Durations:
+        again = self._attempt(call, at_least=at_least, seconds=_TIMED_SECONDS, lull=lull)
         return min(best, again, key=lambda each: (each.busy, np.median(each.wall)))
 
-    def _attempt(self, call: Callable[[], object], *, at_least: int, seconds: float) -> Durations:
+    def _attempt(
+        self, call: Callable[[], object], *, at_least: int, seconds: float, lull: bool = False
+    ) -> Durations:
         wall: list[float] = []
         cpu: list[float] = []
         before, start = _load(), perf_counter()
@@ -78,6 +89,9 @@ class Stopwatch:
             wall.append(perf_counter() - begin)
             cpu.append(thread_time() - on_core)
         elapsed, (others, stolen) = perf_counter() - start, _load() - before - _ROUNDING
+        if lull:
+            first = np.median(sliding_window_view(wall, at_least), axis=1).argmin()
+            wall, cpu = wall[first : first + at_least], cpu[first : first + at_least]
         logical = psutil.cpu_count() or 1
         free = max((psutil.cpu_count(logical=False) or logical) - self.threads, 0)
         busy = bool(wall) and (
@@ -87,6 +101,19 @@ class Stopwatch:
             or np.median(wall) > _SPREAD * np.percentile(wall, 10)
         )
         return Durations(wall=np.array(wall), cpu=np.array(cpu), busy=bool(busy))
+
+
+@contextmanager
+def _roaming(wanted: bool) -> Iterator[Callable[[], None]]:
+    """Yields a function that moves this thread to its next core, where the system allows that."""
+    if not (wanted and hasattr(os, "sched_setaffinity")):
+        yield lambda: None
+        return
+    turns = cycle(allowed := os.sched_getaffinity(0))
+    try:
+        yield lambda: os.sched_setaffinity(0, [next(turns)])
+    finally:
+        os.sched_setaffinity(0, allowed)
 
 
 def _wants_more(calls: int, elapsed: float, seconds: float) -> bool:

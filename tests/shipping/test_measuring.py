@@ -1,3 +1,4 @@
+import os
 import platform
 import time
 
@@ -104,6 +105,19 @@ def test_a_long_span_outlasts_a_slow_spell_that_leaves_no_sign(monkeypatch, span
     machine = Machine(monkeypatch)
     measured = machine.time(lambda n: 0.001 if 1 < machine.wall < 1.2 else 0.002, span=span)
     assert (measured.latency_ms, measured.busy) == (pytest.approx(latency), False)
+
+
+def test_a_span_finds_a_lull_of_a_few_calls(monkeypatch):
+    machine = Machine(monkeypatch)
+    measured = machine.time(lambda n: 0.001 if 1 < machine.wall < 1.016 else 0.002, span=2)
+    assert (measured.latency_ms, measured.busy) == (pytest.approx(1), False)
+
+
+def test_a_span_finds_the_core_that_is_not_slowed_and_gives_the_others_back(monkeypatch):
+    machine, cores = Machine(monkeypatch), os.sched_getaffinity(0)
+    quiet = {max(cores)}
+    measured = machine.time(lambda n: 0.001 if os.sched_getaffinity(0) == quiet else 0.002, span=9)
+    assert (measured.latency_ms, os.sched_getaffinity(0)) == (pytest.approx(1), cores)
 
 
 @pytest.mark.parametrize(
