@@ -180,7 +180,13 @@ class SearchPlanner:
         # Int8 trains nothing, so each finalist may bring its twin.
         twins = {replace(design, int8=True): design for design in chosen}
         tried = self._tried
-        gainful = (t for t, d in twins.items() if t in tried and tried[t].cost < tried[d].cost)
+        # Where int8 usually pays it gets the benefit of the doubt, since one timing may be slow.
+        hopes = self._hopes(tried)
+        gainful = (
+            twin
+            for twin, design in twins.items()
+            if twin in hopes and hopes[twin].cost < tried[design].cost
+        )
         close = [t for t in gainful if tried[t].accuracy >= best - max(gaps)]
         return list(chosen | dict.fromkeys(close))
 
