@@ -78,7 +78,7 @@ class SearchPlanner:
         fit = [d for d in fit if d.teacher or not any(each.teacher for each in fit)]
         uncut = self._spread(fit, allowance.pruned)
         pruned = [replace(design, kept=kept) for design in uncut for kept in allowance.kept]
-        floats = [*self._promising(TEACH), *pruned]
+        floats = dict.fromkeys([teacher, *self._promising(TEACH), *pruned])
         int8 = [replace(design, int8=True) for design in floats if space.int8]
         stages = self._enter(PRUNE, pruned) + self._enter(INT8, int8)
         yield PRUNE, stages + [stage for d in pruned + int8 for stage in self._timing(d)]
