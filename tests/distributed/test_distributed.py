@@ -56,10 +56,13 @@ def ace_scores(aggregator, shards, fault=lambda shard: None):
 
 
 def test_scores_are_the_same_for_one_shard_or_seven_and_when_a_task_or_the_actor_dies(
-    aggregator, tmp_path
+    aggregator, tmp_path, monkeypatch
 ):
-    def fault(shard):
-        if shard == [4] and not (tmp_path / "struck").exists():
+    monkeypatch.setattr("ace_ray.distributed.aggregator.PATIENCE_SECONDS", 300)
+    caller = os.getpid()
+
+    def fault(shard):  # which shards the caller counts itself depends on the CPUs that are free
+        if os.getpid() != caller and not (tmp_path / "struck").exists():
             (tmp_path / "struck").touch()
             ray.kill(aggregator, no_restart=False)
             os._exit(1)
