@@ -1,8 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from sweeps.planning.search import picking
+from sweeps.planning.search.designs import Design
+from sweeps.planning.search.finalists import choose_finalists
 from sweeps.planning.search.picking import Standing
+from sweeps.planning.search.space import ALLOWANCES
 
 FIELD = {
     "hopeless": Standing(0.60, 0.1),
@@ -44,3 +49,36 @@ def test_the_cheapest_within_any_gap_is_on_the_front(seed):
     }
     best, gap = max(each.accuracy for each in field.values()), random.uniform(0, 0.1)
     assert picking.cheapest_within(field, gap, best) == picking.front(field, gap)[0]
+
+
+BIG = Design(name="net", size=160)
+PUPIL = Design(name="net", size=128, teacher=BIG)
+CUT = replace(PUPIL, kept=0.5)
+
+
+def int8(design):
+    return replace(design, int8=True)
+
+
+def finalists(standings, budget=None, trainings=4):
+    return choose_finalists(standings, BIG, margin=0.02, budget=budget, trainings=trainings)
+
+
+def test_a_finalist_brings_its_int8_twin_unless_that_is_far_behind():
+    timed_in_a_slow_moment = {BIG: Standing(0.91, 2.0), int8(BIG): Standing(0.905, 2.1)}
+    assert finalists(timed_in_a_slow_moment) == [BIG, int8(BIG)]
+    assert finalists({BIG: Standing(0.91, 2.0), int8(BIG): Standing(0.7, 1.0)}) == [BIG]
+
+
+def test_finalists_come_with_the_models_that_they_are_made_from_or_not_at_all():
+    field = {BIG: Standing(0.91, 2.0), PUPIL: Standing(0.905, 1.3), CUT: Standing(0.88, 0.5)}
+    assert finalists(field) == [BIG, PUPIL, CUT]
+    assert finalists(field, trainings=1) == [BIG, PUPIL]
+    assert finalists(field | {CUT: Standing(0.7, 0.5)}) == [BIG, PUPIL]
+    assert finalists(field | {CUT: Standing(0.7, 0.5)}, budget=0.6) == [BIG, PUPIL, CUT]
+
+
+@pytest.mark.parametrize(("margin", "teacher"), [(0.03, "good"), (0.004, "best")])
+def test_a_tie_gives_up_at_most_half_of_the_margin(margin, teacher):
+    leading = picking.capped(FIELD, ALLOWANCES["standard"].tie_within(margin))
+    assert picking.most_accurate(leading)[0] == teacher

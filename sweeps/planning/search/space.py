@@ -53,6 +53,10 @@ class Allowance:
     kept: tuple[float, ...]  # the shares of multiply-adds that pruning keeps
     finalists: int  # trainings, beside the most accurate
 
+    def tie_within(self, margin: float) -> float:
+        """A user who gives up little accuracy does not want it given up in a tie either."""
+        return min(self.tie, margin / 2)
+
 
 ALLOWANCES = {
     "quick": Allowance(
