@@ -26,7 +26,7 @@ from ace_ray.pruning.budget import (
 from ace_ray.pruning.graph.coupling import Coupling, Group
 from ace_ray.pruning.graph.grouping import fill_empty_paths
 from ace_ray.pruning.graph.surgery import cut
-from ace_ray.pruning.graph.units import Ids, weight_key
+from ace_ray.pruning.graph.units import Ids, UnitMap, weight_key
 from ace_ray.pruning.ranking import Scores
 
 Timer = Callable[[nn.Module], float]
@@ -38,6 +38,8 @@ PRICES = {"pointwise": 1.0, "spatial": 1.0, "depthwise": 6.0, "activation": 12.0
 """Guesses that the timings correct: for three kinds of multiply-add, and for values moved."""
 OVERHEAD = 0.05
 """The guess for the share of the time that no cut saves."""
+LATENESS = 5.0
+"""What an effect counts for in the last layer over the first: later refits repair early cuts."""
 NOISE = 0.03
 ATTEMPTS = 6
 CLOSE, TOLERANCE = (0.98, 1.03), 1.08
@@ -70,17 +72,27 @@ def allocate_time(
     probes = [widest, narrowest, *_probes(options)]
     cost = _priced(coupling, orders, probes, np.array([timed(*widths) for widths in probes]))
 
+    losses = effects * LATENESS ** _depths(unit_map)
+
     # Each attempt interpolates between the nearest ones that were too quick and too slow.
     quick, slow = (cost(narrowest), min(least, share)), (cost(widest), 1.0)
     limit, tried = float(np.clip(share, quick[0], slow[0])), [narrowest, widest]
     for _ in range(ATTEMPTS):
-        tried.append(widths := spend([(cost, limit)], groups, options, effects))
+        tried.append(widths := spend([(cost, limit)], groups, options, losses))
         if CLOSE[0] <= (time := timed(*widths)) / share <= CLOSE[1]:
             break
         quick, slow = ((limit, time), slow) if time < share else (quick, (cost(widths), time))
         limit = max(np.interp(share, (quick[1], slow[1]), (quick[0], slow[0])), cost(narrowest))
     within = [widths for widths in tried if timed(*widths) <= TOLERANCE * share]
     return min(within, key=lambda widths: abs(timed(*widths) - share * np.mean(CLOSE))).tolist()
+
+
+def _depths(unit_map: UnitMap) -> NDArray[np.float64]:
+    """For each unit, how far into the model its last reader is, from 0 to 1."""
+    depths = np.zeros(unit_map.count)
+    for name, depth in zip(unit_map.uses, np.linspace(0, 1, len(unit_map.uses)), strict=True):
+        depths[unit_map.inputs(name)] = depth
+    return depths
 
 
 def _options(group: Group) -> Widths:

@@ -268,7 +268,7 @@ class Lineage:
 
     def _seconds(self, images: Part, head_only: bool = False) -> float:
         """Of one forward pass."""
-        each = self.facts.head_seconds if head_only else self.facts.pass_seconds
+        each = self.facts.head_seconds if head_only else self.facts.whole_seconds
         return self.data.count(images) * each
 
     def _lesson_seconds(self, lesson: Lesson | None) -> float:

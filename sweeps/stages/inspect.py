@@ -24,10 +24,12 @@ Layers = str | tuple[str, ...]
 
 # A rough cost of one image's pass on one core. Narrow networks wait on memory, not arithmetic.
 MAC_SECONDS, ACTIVATION_SECONDS, WEIGHT_SECONDS, LAYER_SECONDS = 2e-12, 1e-9, 1e-11, 1e-6
+PEAK_MAC_SECONDS = 1e-11  # a wide network, such as VGG, can go no faster than its arithmetic
 
 
 class Inspection(BaseModel):
     pass_seconds: float = 0
+    macs: int = 0
     head_seconds: float = 0
     bytes: int = 0  # of the model's file
     activations: int = 0  # the numbers that convolutions and dense layers put out for one image
@@ -36,11 +38,15 @@ class Inspection(BaseModel):
     skipped: dict[str, str] = {}  # layer: why it cannot be pruned
     head: list[str] = []  # the modules that learn when the rest is frozen
 
+    @property
+    def whole_seconds(self) -> float:
+        return max(self.pass_seconds, PEAK_MAC_SECONDS * self.macs)
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class InspectStage(Stage[Inspection]):
     KIND, RESULT, STEP, PLACE = "inspect", Inspection, "Checking the models", Place.SIDE
-    VERSION = 5
+    VERSION = 6
 
     net: Net
     weights: WeightsStage | None  # once the store has them
@@ -105,9 +111,9 @@ def _one_pass(model: nn.Module, example: Tensor) -> Inspection:
     hooks = [
         each.register_forward_hook(lambda *io: outputs.append(io[2].numel())) for each in layers
     ]
-    seconds = MAC_SECONDS * counting.count_macs(model, example)
+    macs = counting.count_macs(model, example)
     for hook in hooks:
         hook.remove()
-    seconds += ACTIVATION_SECONDS * sum(outputs) + LAYER_SECONDS * len(outputs)
+    seconds = MAC_SECONDS * macs + ACTIVATION_SECONDS * sum(outputs) + LAYER_SECONDS * len(outputs)
     seconds += WEIGHT_SECONDS * counting.count_params(model)
-    return Inspection(pass_seconds=seconds, activations=sum(outputs))
+    return Inspection(pass_seconds=seconds, macs=macs, activations=sum(outputs))

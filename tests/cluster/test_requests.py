@@ -2,6 +2,7 @@ import pytest
 
 from sweeps.errors import SweepError
 from sweeps.execution.ray import resources
+from sweeps.execution.ray.cluster import _room_on
 from sweeps.execution.ray.resources import Request, fit, startable
 from sweeps.spec.schema import Resources
 
@@ -66,3 +67,9 @@ def test_a_lab_is_not_judged_before_its_workers_have_joined(joining, gpus, joine
     resources.await_workers(Resources(gpus=gpus), said.append)
     assert len(joining) - 1 == joined
     assert said == ["0 of 2 workers have joined. Waiting up to 15 minutes."]
+
+
+def test_shared_tables_are_bounded_by_the_cpus_and_by_the_object_store():
+    assert _room_on({"CPU": 2, "object_store_memory": 64 << 30}) == 1280 << 20
+    assert _room_on({"CPU": 64, "object_store_memory": 10 << 30}) == 4 << 30
+    assert _room_on({"object_store_memory": 10 << 30}) == 4 << 30

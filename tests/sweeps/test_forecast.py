@@ -5,9 +5,12 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
+from torch import nn
 
 from sweeps.execution.forecast import STAGE_SECONDS, Forecast
 from sweeps.stages.base import Place
+from sweeps.stages.inspect import _one_pass
 
 EPOCHS, WORKERS, START_SECONDS = 10, 2, 20
 
@@ -52,3 +55,10 @@ def test_after_a_tenth_of_a_sweep_it_is_within_a_factor_of_two(seed):
             assert 0.5 < forecast.seconds_left() / (end - now) < 2
             checked += 1
     assert checked > 20
+
+
+def test_a_wide_network_is_not_guessed_faster_than_a_core_can_multiply():
+    layer = nn.Conv2d(512, 512, 3, padding=1)
+    facts = _one_pass(layer, torch.zeros(2, 512, 14, 14))
+    assert facts.macs == 512 * 512 * 9 * 14 * 14
+    assert facts.macs / facts.whole_seconds == pytest.approx(100e9)

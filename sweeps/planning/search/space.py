@@ -62,7 +62,7 @@ ALLOWANCES = {
     "quick": Allowance(
         pass_seconds=3e-3,
         ceilings=1,
-        leeway=0.05,
+        leeway=0.07,
         contenders=2,
         pupils=0,
         pruned=0,
