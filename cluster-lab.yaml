@@ -55,9 +55,13 @@ head_start_ray_commands:
   - >-
     for try in 1 2 3 4 5; do ray stop;
     RAY_enable_autoscaler_v2=0 RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/
+    RAY_idle_worker_killing_time_threshold_ms=60000
     ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats
     --autoscaling-config=~/ray_bootstrap_config.yaml && break; done
   - timeout 300 bash -c 'until (echo > /dev/tcp/127.0.0.1/5000) 2> /dev/null; do sleep 1; done'
 worker_start_ray_commands:
   # On a busy machine Ray's start can time out, and the autoscaler never tries that machine again.
-  - for try in 1 2 3 4 5; do ray stop; ray start --address=$RAY_HEAD_IP:6379 && break; done
+  # The threshold keeps the readers of a bucket alive between bursts.
+  - >-
+    for try in 1 2 3 4 5; do ray stop; RAY_idle_worker_killing_time_threshold_ms=60000
+    ray start --address=$RAY_HEAD_IP:6379 && break; done

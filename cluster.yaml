@@ -81,9 +81,13 @@ head_start_ray_commands:
   - ray stop
   - >-
     ulimit -n 65536; RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/
+    RAY_idle_worker_killing_time_threshold_ms=60000
     ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats
     --autoscaling-config=~/ray_bootstrap_config.yaml
   - timeout 300 bash -c 'until (echo > /dev/tcp/127.0.0.1/5000) 2> /dev/null; do sleep 1; done'
 worker_start_ray_commands:
   - ray stop
-  - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379
+  # The threshold keeps the readers of a bucket alive between bursts.
+  - >-
+    ulimit -n 65536; RAY_idle_worker_killing_time_threshold_ms=60000
+    ray start --address=$RAY_HEAD_IP:6379

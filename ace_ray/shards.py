@@ -1,7 +1,7 @@
 """Equal-shaped arrays, one per image, in Parquet files: decoded pixels or frozen features."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -28,6 +28,19 @@ class InMemory:
 
     def read(self, numbers: Sequence[int]) -> Iterator[np.ndarray]:
         return (self.arrays[number] for number in numbers)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stored:
+    """Shard files, which the reader loads as it needs them."""
+
+    loaders: Sequence[Callable[[], bytes]]
+    shape: Sequence[int]
+    dtype: str
+
+    def read(self, numbers: Sequence[int]) -> Iterator[np.ndarray]:
+        tables = (from_parquet(self.loaders[number]()) for number in numbers)
+        return (to_array(table, self.shape, self.dtype) for table in tables)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +89,10 @@ def to_parquet(array: np.ndarray) -> pa.Buffer:
     plain = {"compression": "none", "use_dictionary": False, "write_statistics": False}
     pq.write_table(pa.table({COLUMN: column}), sink, **plain)
     return sink.getvalue()
+
+
+def from_parquet(data: bytes) -> pa.Table:
+    return pq.ParquetFile(pa.BufferReader(data)).read()
 
 
 def to_array(table: pa.Table, shape: Sequence[int], dtype: str) -> np.ndarray:

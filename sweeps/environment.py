@@ -22,6 +22,8 @@ USER_HOME = "ACE_RAY_USER_HOME"
 
 RAY = OWN_CARDS | {
     "RAY_TRAIN_COUNT_PREEMPTION_AS_FAILURE": "1",  # so Tune hands every lost trial back to us
+    # With every CPU taken, Ray ends a stream's readers after an idle second, and they start slowly.
+    "RAY_idle_worker_killing_time_threshold_ms": "60000",
     "RAY_USAGE_STATS_ENABLED": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",

@@ -13,12 +13,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 import ray
 
 from ace_ray.image_settings import Fit
 from ace_ray.images import bits_of, decode_entries
-from ace_ray.shards import Ids, to_array, to_parquet
+from ace_ray.shards import Ids, Stored, from_parquet, to_array, to_parquet
 
 if TYPE_CHECKING:
     from ray.data import Dataset
@@ -101,12 +100,8 @@ def _column(side: int) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Streamed:
-    """Shards that are read from the store whenever a trial asks for them."""
-
-    loaders: Sequence[Callable[[], bytes]]
-    shape: Sequence[int]
-    dtype: str
+class Streamed(Stored):
+    """Shard files that Ray Data fetches ahead of the reader, which hides a bucket's delays."""
 
     def read(self, numbers: Sequence[int]) -> Iterator[np.ndarray]:
         dataset = self._dataset(numbers)
@@ -124,7 +119,7 @@ class Streamed:
         loaders = self.loaders
 
         def load(block: pa.Table) -> pa.Table:
-            return pq.ParquetFile(pa.BufferReader(loaders[block["shard"][0].as_py()]())).read()
+            return from_parquet(loaders[block["shard"][0].as_py()]())
 
         blocks = [pa.table({"shard": [number]}) for number in numbers]
         dataset = _mapped(blocks, load, num_cpus=0, compute=_readers())

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from pydantic import BaseModel
 
+from ace_ray.shards import Rows
 from analysis.resolution import image_weights
 from sweeps.stages.base import Stage
 from sweeps.stages.context import Context
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from ace_ray.training import Feed
 
 IMAGES, IMAGES_OF_A_CLASS, MOST_IMAGES = 1200, 10, 6000
+POOL = 3  # times as many images as it takes are read
 PARTS = 5  # of the cross-validation
 THUMBNAIL = 8  # px
 
@@ -54,7 +56,7 @@ class ScreenStage(Stage[Screening]):
         from ace_ray.training.feeds import sample
 
         pixels = self.images.arrays(context)
-        pixels = replace(pixels, rows=pixels.rows[_chosen(pixels.rows.labels, self.balanced)])
+        pixels = replace(pixels, rows=pixels.rows[_chosen(pixels.rows, self.balanced)])
         feed, labels = ImageFeed(pixels, self.start.viewer(context.store)), pixels.rows.labels
         model, example = self.start.load(context).eval(), sample(feed)
         plain = _describe(model, feed, mirrored=False)
@@ -76,9 +78,12 @@ def how_many(images: int, classes: int) -> int:
     return min(images, max(IMAGES, IMAGES_OF_A_CLASS * classes), MOST_IMAGES)
 
 
-def _chosen(labels: np.ndarray, balanced: bool) -> np.ndarray:
-    count, weights = how_many(len(labels), labels.max() + 1), image_weights(labels, balanced)
-    return np.sort(np.random.default_rng(0).choice(len(labels), count, replace=False, p=weights))
+def _chosen(rows: Rows, balanced: bool) -> np.ndarray:
+    """From the first shards, each a fair sample, so that a large set is not read whole."""
+    count = how_many(len(rows), rows.labels.max() + 1)
+    pool = np.sort(np.argsort(rows.shard, kind="stable")[: POOL * count])
+    weights = image_weights(rows.labels[pool], balanced)
+    return np.sort(np.random.default_rng(0).choice(pool, count, replace=False, p=weights))
 
 
 def _describe(model: nn.Module, feed: Feed, mirrored: bool) -> list[np.ndarray]:

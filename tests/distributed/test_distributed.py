@@ -17,7 +17,7 @@ import ray
 from ace_ray import images, pruning
 from ace_ray.distributed.aggregator import Aggregator, Scattered, start_aggregator
 from ace_ray.distributed.datasets import ShardWriter, Streamed, decode_shards
-from ace_ray.shards import to_array, to_parquet
+from ace_ray.shards import Stored, to_array, to_parquet
 from sweeps.execution.ray.session import session
 
 
@@ -86,7 +86,8 @@ def test_the_actor_adds_each_shard_once_and_in_order(seed):
     assert (missing, total["sum"].tolist()) == ([], sum(parts).tolist())
 
 
-def test_a_task_that_holds_the_only_cpu_streams_four_times_the_object_store(aggregator):
+@pytest.mark.parametrize("kind", [Streamed, Stored])
+def test_a_task_that_holds_the_only_cpu_reads_four_times_the_object_store(aggregator, kind):
     def shard(number):
         return to_parquet(np.full((16, 1 << 20), number, np.uint8)).to_pybytes()
 
@@ -94,7 +95,7 @@ def test_a_task_that_holds_the_only_cpu_streams_four_times_the_object_store(aggr
     def read(shards, order):
         return [(array.shape, array.min(), array.max()) for array in shards.read(order)]
 
-    streamed = Streamed(loaders=[partial(shard, n) for n in range(20)], shape=[1 << 20], dtype="u1")
+    streamed = kind(loaders=[partial(shard, n) for n in range(20)], shape=[1 << 20], dtype="u1")
     order = np.random.default_rng(0).permutation(20).tolist()
     assert ray.get(read.remote(streamed, order), timeout=300) == [
         ((16, 1 << 20), n, n) for n in order

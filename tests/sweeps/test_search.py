@@ -9,8 +9,9 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file
 
+from ace_ray.shards import Rows, lay_out
 from sweeps.planning.search.space import BACKBONES
-from sweeps.stages.screen import _scores
+from sweeps.stages.screen import IMAGES, _chosen, _scores
 
 SMALL = ["data.size=32", "train.epochs=3"]
 
@@ -77,3 +78,12 @@ def test_screening_sees_when_a_flip_changes_the_class(turns, flips_harm):
     plain, mirrored = (each.reshape(100, -1) for each in (images, images[..., ::-1]))
     straight, flipped = _scores(plain, mirrored, labels, balanced=False)
     assert straight > 0.95 and (flipped < 0.05 if flips_harm else flipped > 0.95)
+
+
+def test_screening_reads_a_few_shards_of_a_large_set_and_meets_every_class():
+    ids = np.arange(40_000)
+    shard, offset = lay_out(["train"] * len(ids), 224 * 224 * 3)
+    rows = Rows(ids=ids, labels=ids // 4000, shard=shard, offset=offset)
+    chosen = rows[_chosen(rows, balanced=False)]
+    assert len(chosen) == IMAGES and np.bincount(chosen.labels, minlength=10).min() > 80
+    assert len(set(chosen.shard)) < 0.1 * shard.max()

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import ray
 
 from ace_ray.distributed.aggregator import start_aggregator
 from ace_ray.distributed.datasets import Streamed
+from ace_ray.shards import Shards, Stored
 from sweeps.execution.ray.crashes import Crashes
 from sweeps.execution.ray.packing import Packer, smallest_card
 from sweeps.execution.ray.resources import Request, await_workers, request
@@ -102,10 +102,13 @@ class Cluster:
         facts, files = stage.result(self._store), self._store[stage].files
         names = [shard_file(number) for number in range(facts.shards)]
         loaders = [self._store.loader(stage, name) for name in names]
-        shards: Any = Streamed(loaders=loaders, shape=facts.shape, dtype=facts.dtype)
+        stored = Stored(loaders=loaders, shape=facts.shape, dtype=facts.dtype)
+        streamed = Streamed(**vars(stored))
+        # From a folder, reading tasks would only add two copies and a process each.
+        shards: Shards = stored if self._store.local else streamed
         if (size := sum(files[name]["size"] for name in names)) <= self._room:
             with _unwrapped():
-                shards = shards.shared()
+                shards = streamed.shared()
             self._room -= size
         row_bytes = math.prod(facts.shape) * np.dtype(facts.dtype).itemsize
         return OpenTable(shards=shards, row_bytes=row_bytes)
