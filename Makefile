@@ -3,7 +3,7 @@ BIN := .venv/bin
 # A prefix for every command that starts Ray or MLflow, such as a network sandbox.
 SANDBOX ?=
 
-.PHONY: install lock demo test test-all test-faults test-sweeps test-package test-oldest lint bench
+.PHONY: install lock demo test test-all test-faults test-long test-package test-oldest lint bench
 
 install: .venv/.installed
 
@@ -28,8 +28,9 @@ test-all: install
 test-faults: install
 	$(SANDBOX) $(BIN)/pytest -m '' tests/faults
 
-test-sweeps: install
-	$(SANDBOX) $(BIN)/pytest -m slow tests/sweeps tests/shipping/test_stages.py
+test-long: install
+	$(SANDBOX) $(BIN)/pytest -m slow tests/sweeps tests/distributed tests/shipping/test_stages.py \
+		tests/analysis/test_report.py tests/analysis/test_stats.py
 
 test-package: install
 	SANDBOX='$(SANDBOX)' PYTHON='$(PYTHON)' tests/package.sh

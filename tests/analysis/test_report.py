@@ -92,6 +92,7 @@ def test_names_stay_text_in_the_files(hostile):
     assert r"\_\$x\textasciicircum{}\$\textbackslash{}\&\%\# &" in latex
 
 
+@pytest.mark.slow
 def test_eleven_models_and_forty_variants(browser, tmp_path):
     study = simulated_study(MODELS, variants=40, pruned_models=1, repeats=5, images=200)
     page = visit(browser, render(study, tmp_path))
@@ -168,6 +169,7 @@ def test_no_timing_no_fit_and_no_finished_run(tmp_path):
     assert "nothing to recommend" in render(failed, tmp_path).read_text()
 
 
+@pytest.mark.slow
 def test_from_mlflow_to_the_report_and_the_exported_run(tmp_path):
     study = simulated_study(MODELS[:2], variants=1, pruned_models=1, repeats=3, images=1000)
     for index in (3, 4, 5):

@@ -129,6 +129,7 @@ def test_no_interval_has_zero_width():
 
 
 @pytest.mark.parametrize("resplit", [False, True])
+@pytest.mark.slow
 def test_95_percent_intervals_cover_93_to_97_percent(resplit):
     found = calibration.rates(
         calibration.coverage, resplit=resplit, seed_noise=0.25, repeats=[5], trials=400

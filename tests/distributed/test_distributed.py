@@ -55,6 +55,7 @@ def ace_scores(aggregator, shards, fault=lambda shard: None):
     return np.concatenate(list(ranking.scores.values())).tolist()
 
 
+@pytest.mark.slow
 def test_scores_are_the_same_for_one_shard_or_seven_and_when_a_task_or_the_actor_dies(
     aggregator, tmp_path, monkeypatch
 ):
@@ -87,6 +88,7 @@ def test_the_actor_adds_each_shard_once_and_in_order(seed):
 
 
 @pytest.mark.parametrize("kind", [Streamed, Stored])
+@pytest.mark.slow
 def test_a_task_that_holds_the_only_cpu_reads_four_times_the_object_store(aggregator, kind):
     def shard(number):
         return to_parquet(np.full((16, 1 << 20), number, np.uint8)).to_pybytes()
@@ -102,6 +104,7 @@ def test_a_task_that_holds_the_only_cpu_reads_four_times_the_object_store(aggreg
     ]
 
 
+@pytest.mark.slow
 def test_one_pass_writes_every_side_on_the_scale_of_the_whole_set(aggregator, tmp_path):
     for number in range(8):
         (folder := tmp_path / "photos" / "ab"[number // 4]).mkdir(parents=True, exist_ok=True)

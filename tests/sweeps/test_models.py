@@ -90,6 +90,7 @@ def cache(project, repo, commit, net):
         ("timm/test_resnet", "pretrained: true", "timm/test_resnet.r160_in1k"),
     ],
 )
+@pytest.mark.slow
 def test_keys_hold_the_revision_and_the_store_serves_offline(project, name, option, repo):
     entry, keys = f"models=[{{name: '{name}', {option}}}]", []
     with pytest.raises(SweepError, match=f"hf:{repo} is not in .* `ace-ray plan SWEEP --download`"):

@@ -49,6 +49,7 @@ def project(project, new_project):
     return project.with_photos().write("sweep.yaml", SPEC)
 
 
+@pytest.mark.slow
 def test_a_run_and_its_ui_use_loopback_alone(project):
     run_log, ui_log = project.folder / "run.trace", project.folder / "ui.trace"
     project.run("run", "sweep.yaml", prefix=traced(run_log))

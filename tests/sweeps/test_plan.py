@@ -228,6 +228,7 @@ def test_a_sweep_too_large_for_the_disk_is_refused(project, monkeypatch):
         overview.require_room(state)
 
 
+@pytest.mark.slow
 def test_no_process_starts_while_mlflow_is_imported(project, monkeypatch):
     """Its imports set environment variables, and a start at that moment can fail."""
 

@@ -121,6 +121,7 @@ def test_running_again_redoes_nothing_and_starts_no_ray(swept):
     assert state() == before
 
 
+@pytest.mark.slow
 def test_with_standard_output_closed_it_still_runs(swept):
     closed = ["sh", "-c", '"$@" >&-', "sh"]
     assert swept.run("run", "sweep.yaml", "name=unheard", prefix=closed) == ""
@@ -139,6 +140,7 @@ def test_the_exported_model_predicts_the_classes(swept):
     assert swept.run("predict", out, photos[0], prefix=["sh", "-c", '"$@" >&-', "sh"]) == ""
 
 
+@pytest.mark.slow
 def test_a_new_ratio_trains_nothing_and_a_failure_stops_nothing_else(swept):
     swept.write("runs/failing.py", FAILING)
     trained = swept.manifests("train") | swept.manifests("score")
@@ -214,7 +216,7 @@ def test_ctrl_c_stops_cleanly_and_keeps_finished_work(project):
         (["train.epoch=1"], "Did you mean epochs?"),
         (["data.source=fotos"], "photos"),
         (["models=net.py:biuld"], "it defines build"),
-        (["prune.layers=['55']"], "55"),
+        pytest.param(["prune.layers=['55']"], "55", marks=pytest.mark.slow),
     ],
 )
 def test_a_mistake_is_refused_before_ray_starts(project, arguments, message):

@@ -37,6 +37,7 @@ def searched(new_project):
     return project
 
 
+@pytest.mark.slow
 def test_without_weights_or_a_network_it_says_how_to_fetch_them(project):
     assert "--download" in offline(project).run("run", "./photos", status=2)
     assert not project.manifests("shards")
