@@ -30,7 +30,14 @@ class FiberNet(nn.Module):
     """Built for one image size. The size changes the schedule, never the parameters."""
 
     def __init__(
-        self, num_classes: int, image_size: int, *, t: int, schedule: str, reduce: str
+        self,
+        num_classes: int,
+        image_size: int,
+        *,
+        t: int,
+        schedule: str,
+        reduce: str,
+        widths: tuple[int, ...] = WIDTHS,
     ) -> None:
         super().__init__()
         self.image_size = image_size
@@ -38,7 +45,7 @@ class FiberNet(nn.Module):
 
         layers: OrderedDict[str, nn.Module] = OrderedDict()
         side, channels = image_size, 3
-        stages = zip(self.schedule, KERNELS, WIDTHS, strict=True)
+        stages = zip(self.schedule, KERNELS, widths, strict=True)
         for stage, (repeats, kernel, width) in enumerate(stages, start=1):
             reduced = len(kept_indices(side, t, repeats))
             if repeats:

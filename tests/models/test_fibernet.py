@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import models
 from ace_ray.measuring import count_macs, count_params
+from benchmarks import fibernet_widths
 from models import ModelError
 from models.fibernet import Defiber
 from models.schedules import KERNELS, find_schedule, multiply_adds
@@ -120,3 +121,8 @@ def test_a_size_without_a_schedule_names_the_nearest(size, nearest):
 def test_a_larger_image_is_refused_not_cropped():
     with pytest.raises(AssertionError, match="takes 32 px images"):
         models.build("fibernet", 10, 32)(torch.zeros(2, 3, 64, 64))
+
+
+@pytest.mark.parametrize("name", ["narrow", "wide_first", "wide_middle", "wide_last"])
+def test_the_other_widths_have_the_papers_parameters(name):
+    assert count_params(getattr(fibernet_widths, name)(1000)) == 754_345
