@@ -80,7 +80,7 @@ def how_many(images: int, classes: int) -> int:
 
 def _chosen(rows: Rows, balanced: bool) -> np.ndarray:
     """From the first shards, each a fair sample, so that a large set is not read whole."""
-    count = how_many(len(rows), rows.labels.max() + 1)
+    count = how_many(len(rows), int(rows.labels.max()) + 1)
     pool = np.sort(np.argsort(rows.shard, kind="stable")[: POOL * count])
     weights = image_weights(rows.labels[pool], balanced)
     return np.sort(np.random.default_rng(0).choice(pool, count, replace=False, p=weights))
