@@ -82,3 +82,10 @@ def test_finalists_come_with_the_models_that_they_are_made_from_or_not_at_all():
 def test_a_tie_gives_up_at_most_half_of_the_margin(margin, teacher):
     leading = picking.capped(FIELD, ALLOWANCES["standard"].tie_within(margin))
     assert picking.most_accurate(leading)[0] == teacher
+
+
+@pytest.mark.parametrize(("per_class", "size"), [(10, 224), (100, 160), (1000, 128)])
+def test_quick_gives_up_screening_accuracy_only_where_images_can_win_it_back(per_class, size):
+    field = {128: Standing(0.90, 1), 160: Standing(0.935, 2), 224: Standing(0.945, 4)}
+    leading = picking.capped(field, ALLOWANCES["quick"].leeway_with(np.full(5, per_class)))
+    assert picking.most_accurate(leading)[0] == size

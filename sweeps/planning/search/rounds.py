@@ -128,7 +128,8 @@ class SearchPlanner:
     def _contenders(self) -> list[Design]:
         """The likeliest to be the most accurate, and a spread of those that are cheaper."""
         allowance = self.workshop.space.allowance
-        screened = picking.capped(self.heats.screened, allowance.leeway, lambda design: design.name)
+        leeway = allowance.leeway_with(self.workshop.space.data.class_counts("train"))
+        screened = picking.capped(self.heats.screened, leeway, lambda design: design.name)
         ceilings: dict[str, Design] = {}
         for design in picking.most_accurate(screened):
             ceilings.setdefault(design.name, design)

@@ -34,6 +34,7 @@ FIBERNET, FIBERNET_SIZE = "fibernet", 32  # from scratch, it wins only where few
 SIZES, FURTHER_SIZES = (32, 48, 64, 96, 128, 160, 224), (192, 288)
 MOST_ENLARGED = 4  # pretrained networks gain from enlarging tiny images, up to about this factor
 SAMPLED = 24  # images that tell the set's own size
+PLENTY = 300  # images of a class, with which fine-tuning makes up for a smaller size
 IMAGES_SEEN = 17_000  # by one fine-tuning, where the limits on its epochs allow
 # With few photos, a network that normalises by their batches ends below its own frozen features.
 GENTLE = {"frozen_share": 0.4, "frozen_norms": True, "label_smoothing": 0.1}
@@ -52,6 +53,10 @@ class Allowance:
     pruned: int
     kept: tuple[float, ...]  # the shares of multiply-adds that pruning keeps
     finalists: int  # trainings, beside the most accurate
+
+    def leeway_with(self, class_counts: np.ndarray) -> float:
+        """With few images, fine-tuning adds little to what a screening found."""
+        return self.leeway * min(float(np.mean(class_counts)) / PLENTY, 1)
 
     def tie_within(self, margin: float) -> float:
         """A user who gives up little accuracy does not want it given up in a tie either."""
